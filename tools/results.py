@@ -25,7 +25,8 @@ def run_timed(command: Sequence[object]) -> dict[str, float]:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"Failed: {' '.join(map(str, command))}")
-    return {"seconds": time.monotonic() - start, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+    cpu = usage.ru_utime + usage.ru_stime
+    return {"seconds": time.monotonic() - start, "cpu_seconds": cpu, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
 
 
 def machine() -> Row:

@@ -3,6 +3,7 @@
 A stopped run resumes from --work. Figures are in per cent, and AURC is ×1,000.
 """
 
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from training import datasets
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 Folder = Annotated[Path, typer.Option()]
-WORK, RESULTS = Path("work"), Path(__file__).parent / "results"
+WORK, RESULTS, RECIPES = Path("work"), Path(__file__).parent / "results", Path(__file__).parent / "recipes"
 _FIGURES = ("accuracy", "auroc", "fpr95", "aurc", "tpr_correct", "tpr_in_distribution", "accepted", "accepted_error")
 
 
@@ -57,6 +58,16 @@ def trashnet(
         fitted(work / f"trashnet-{recipe}-{seed}", data, seed, "--recipe", recipe, ood=ood) for seed in range(seeds)
     ]
     write_results(results / f"trashnet-{recipe}.json", {recipe: rows})
+
+
+@app.command()
+def fashion(idx_folder: Path, seeds: int = 2, work: Path = WORK, results: Path = RESULTS) -> None:
+    """BCI-1, BCI-2, mixup and plain training on Fashion-MNIST, from scratch, on one schedule."""
+    data, groups = datasets.fashion_mnist(idx_folder, work / "fashion"), {}
+    for seed, method in itertools.product(range(seeds), ("bci1", "none", "mixup", "bci2")):
+        options = ("--recipe", RECIPES / "fashion.toml", "--set", f"mixing.method={method}")
+        groups.setdefault(method, []).append(fitted(work / f"fashion-{method}-{seed}", data, seed, *options))
+    write_results(results / "fashion.json", groups)
 
 
 if __name__ == "__main__":

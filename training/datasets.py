@@ -1,21 +1,32 @@
 """Datasets for the benchmarks, written once as Parquet."""
 
+import gzip
+import io
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
+from PIL import Image
 
-from demur.core.decode import read_bytes
+from demur.core.decode import Preprocess, decode, read_bytes
+from demur.core.files import replacing
+from demur.core.parquet import write_images
 from demur.core.sources import Item, read_items
 
 
-def write_set(path: Path, images: Iterable[bytes], **columns: list[str]) -> Path:
+def write_set(path: Path, images: Iterable[tuple[bytes, dict[str, object]]]) -> Path:
+    """Write (file content, other columns) rows, unless `path` is there already."""
     if not path.is_file():
         path.parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.table({"image": list(images), **columns}), path)
+        with replacing(path) as partial:
+            write_images(partial, ((str(i), content, columns) for i, (content, columns) in enumerate(images)))
     return path
+
+
+def png(pixels: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
 
 
 def spread_out(items: Iterable[Item], count: int) -> list[Item]:
@@ -24,6 +35,53 @@ def spread_out(items: Iterable[Item], count: int) -> list[Item]:
     return [usable[i] for i in np.unique(np.linspace(0, len(usable) - 1, count).astype(int))]
 
 
-def sample(source: Path, path: Path, count: int) -> Path:
-    """Some of `source`'s images, as they are."""
-    return write_set(path, (read_bytes(item.content) for item in spread_out(read_items(source, labelled=False), count)))
+def sample(source: Path, path: Path, count: int, side: int | None = None) -> Path:
+    """Some of `source`'s images. With `side` they are shrunk, so that a detector cannot score sharpness."""
+    if path.is_file():
+        return path
+
+    def content(item: Item) -> bytes:
+        return png(decode(item.content, Preprocess(height=side, width=side))) if side else read_bytes(item.content)
+
+    return write_set(path, ((content(item), {}) for item in spread_out(read_items(source, labelled=False), count)))
+
+
+def fashion_mnist(idx_folder: Path, folder: Path) -> Path:
+    """The IDX files as a folder with train.parquet and test.parquet."""
+    for split, prefix in (("train", "train"), ("test", "t10k")):
+        images, labels = (
+            np.frombuffer(gzip.decompress((idx_folder / f"{prefix}-{name}-ubyte.gz").read_bytes()), np.uint8)
+            for name in ("images-idx3", "labels-idx1")
+        )
+        pairs = zip(images[16:].reshape(-1, 28, 28), labels[8:], strict=True)
+        write_set(folder / f"{split}.parquet", ((png(image), {"label": str(label)}) for image, label in pairs))
+    return folder
+
+
+def far_ood_suite(sources: dict[str, Path], folder: Path, count: int) -> list[Path]:
+    """Gaussian noise, uniform noise and `sources`, all at 32 px."""
+    generator, shape = np.random.default_rng(0), (count, 32, 32, 3)
+    noise = {"gaussian": generator.normal(128, 64, shape).clip(0, 255), "uniform": generator.uniform(0, 256, shape)}
+    paths = [
+        write_set(folder / f"{name}.parquet", ((png(image), {}) for image in images.astype(np.uint8)))
+        for name, images in noise.items()
+    ]
+    return paths + [sample(source, folder / f"{name}.parquet", count, 32) for name, source in sources.items()]
+
+
+def tiny_imagenet(folder: Path, left_out: Path, path: Path, count: int) -> Path:
+    """A background pool without the classes whose WordNet ids start the lines of `left_out`."""
+    if path.is_file():
+        return path
+    excluded = {line.split()[0] for line in left_out.read_text().splitlines() if line.strip()}
+    items = (item for item in read_items(folder, labelled=False) if not excluded & set(item.name.split("/")))
+    return write_set(path, ((read_bytes(item.content), {}) for item in spread_out(items, count)))
+
+
+def labelled_sample(source: Path, folder: Path, **counts: int) -> Path:
+    """Some images of each named subfolder of `source`, such as train=5000, as a folder of Parquet files."""
+    for split, count in counts.items():
+        if not (path := folder / f"{split}.parquet").is_file():
+            items = spread_out(read_items(source / split, labelled=True), count)
+            write_set(path, ((read_bytes(item.content), {"label": item.label}) for item in items))
+    return folder

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import nn
 
+from demur.training.muon import Muon
 from demur.training.recipe import Schedule
 
 _LAYERS = 12
@@ -19,13 +20,24 @@ def build_optimizer(trunk: nn.Module, heads: nn.Module, schedule: Schedule) -> t
         depth = position / len(tensors)
         if tensor.requires_grad_(depth >= schedule.freeze).requires_grad:
             rates[tensor] = schedule.trunk_rate * schedule.layer_decay ** (_LAYERS - 1 - int(depth * _LAYERS))
-    grouped: dict[tuple[float, bool], list[nn.Parameter]] = {}
+    grouped: dict[tuple[float, bool, bool], list[nn.Parameter]] = {}
+    in_heads = set(heads.parameters())
     for tensor, rate in rates.items():
-        grouped.setdefault((rate, tensor.ndim in (2, 4) or schedule.optimizer != "adamw"), []).append(tensor)
+        matrix = tensor.ndim in (2, 4)
+        decays = matrix or schedule.optimizer in ("adam", "sgd")
+        orthogonal = matrix and schedule.optimizer == "muon" and tensor not in in_heads
+        grouped.setdefault((rate, decays, orthogonal), []).append(tensor)
     groups = [
-        {"params": members, "peak": schedule.learning_rate * rate, "weight_decay": schedule.weight_decay * decays}
-        for (rate, decays), members in grouped.items()
+        {
+            "params": members,
+            "peak": schedule.learning_rate * rate,
+            "weight_decay": schedule.weight_decay * decays,
+            "orthogonal": orthogonal,
+        }
+        for (rate, decays, orthogonal), members in grouped.items()
     ]
+    if schedule.optimizer == "muon":
+        return Muon(groups)
     if schedule.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=0.9)
     return (torch.optim.AdamW if schedule.optimizer == "adamw" else torch.optim.Adam)(groups, fused=True)

@@ -19,7 +19,7 @@ from demur.core.parquet import write_images
 from demur.core.sources import read_items
 from demur.training.hardware import seeded
 from demur.training.recipe import Exposure
-from demur.training.stages import Selection, subset_size
+from demur.training.stages import Selection
 from demur.training.weights import draw_subset
 
 SUBSET, POOL_WEIGHTS = "subset.parquet", "weights.parquet"
@@ -41,7 +41,7 @@ def load_pool(data: Path, labelled: Images, exposure: Exposure, seed: int, file:
     if not len(rows):
         raise DemurError(f"Every image in {data} is also a labelled image. Background images must be unrelated ones.")
     if exposure.pool == "random":
-        rows = rows[draw_subset(np.zeros(len(rows)), subset_size(exposure, len(rows)), seeded(seed))]
+        rows = rows[draw_subset(np.zeros(len(rows)), exposure.kept(len(rows)), seeded(seed))]
     return pool.take(rows)
 
 

@@ -50,7 +50,7 @@ class Schedule(Record):
     epochs: PositiveFloat = 30
     min_steps: NonNegativeInt = 0
     batch_size: int = Field(64, ge=2)
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
     trunk_rate: PositiveFloat = 1.0
     layer_decay: float = Field(1.0, gt=0, le=1)
@@ -82,6 +82,10 @@ class Exposure(Record):
     finetune_rate: PositiveFloat = 0.1
     freeze_norm: bool = False
     screen: float = Field(0.25, gt=0, le=1)
+
+    def kept(self, pool: int) -> int:
+        """How many of a pool's images are trained against."""
+        return pool if self.pool == "full" else min(pool, max(1, self.at_least, round(self.rate * pool)))
 
 
 class Recipe(Record):

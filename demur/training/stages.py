@@ -31,10 +31,6 @@ class Selection:
     """Positions in `usable`."""
 
 
-def subset_size(exposure: Exposure, pool: int) -> int:
-    return pool if exposure.pool == "full" else min(pool, max(1, exposure.at_least, round(exposure.rate * pool)))
-
-
 def train_stages(
     heads: Heads, feed: Feed, recipe: Recipe, seed: int, folder: Path, resample_only: bool = False
 ) -> Selection | None:
@@ -51,7 +47,7 @@ def train_stages(
 
     usable = _screened(feed, exposure, folder / "screened.npy")
     resampling = exposure.pool == "resampled"
-    size = subset_size(exposure, len(feed.data.pool)) if resampling else len(usable)
+    size = exposure.kept(len(feed.data.pool)) if resampling else len(usable)
     weights = PoolWeights(usable, exposure.sharpness)
     if resampling and (size < len(usable) or resample_only):
         model = learner(heads, feed)
