@@ -54,13 +54,14 @@ def fit(
     """Train, export and calibrate at 95% TPR. Returns the figures on the test split.
 
     The work in progress is in `OUTPUT.run`, so the same call resumes it. A model at `output` is replaced only when
-    the new one is complete.
+    the new one is complete. Under `torchrun`, all but the first process return nothing, once training has ended.
     """
     require_extras("train", "cpu")
     from demur.calibration.job import ON_TEST, calibrate_model, report_on, score_ood
     from demur.calibration.scoring import Scorer, check_readable
     from demur.export.job import export
-    from demur.training.job import Job, train
+    from demur.training.inputs import Job
+    from demur.training.job import train
 
     folder = Path(output).resolve()
     check_destination(folder)
@@ -79,7 +80,8 @@ def fit(
         restart,
         _paths(add),
     )
-    train(job, run)
+    if not train(job, run):
+        return {}
     runtime: Device = "cpu" if device == "cpu" else "auto"
     with new_model(folder) as partial:
         scorer = Scorer(export(run, partial, runtime), runtime)

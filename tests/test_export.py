@@ -16,7 +16,8 @@ from demur.export.graph import check_against_torch, trace
 from demur.export.importing import Interface, import_onnx
 from demur.export.quantise import halve, quantise
 from demur.networks.run import open_finished
-from demur.training.job import Job, train
+from demur.training.inputs import Job
+from demur.training.job import train
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

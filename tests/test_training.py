@@ -24,7 +24,8 @@ from demur.networks.scratch import SCRATCH
 from demur.training import loop
 from demur.training.augment import augment
 from demur.training.feeds import FeatureFeed, Inputs
-from demur.training.job import Job, resample, train
+from demur.training.inputs import Job
+from demur.training.job import resample, train
 from demur.training.mixing import IGNORED, blend, extra_class_count, other_class_partners, pair_class
 from demur.training.recipe import BUILT_IN, Augmentation, Exposure, Mixing, Schedule, load_recipe
 from demur.training.weights import PoolWeights, draw_subset

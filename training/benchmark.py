@@ -1,4 +1,4 @@
-"""Rerun the table in this folder's README: python -m training.benchmark --help
+"""Rerun one table of this folder's README: python -m training.benchmark --help
 
 A stopped run resumes from --work. Figures are in per cent, and AURC is ×1,000.
 """
@@ -7,32 +7,46 @@ import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import mean
 from typing import Annotated
 
 import typer
 
 import demur
+from demur.core.parallel import usable_cpus
+from demur.training.recipe import load_recipe
 from tools.results import DEMUR, Row, run_timed, write_results
-from training import datasets
+from training import datasets, frozen
+from training.speed import demur_rate, plain_rate
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 Folder = Annotated[Path, typer.Option()]
+Far = Annotated[list[str], typer.Option(metavar="NAME=PATH", help="Far-OOD sets, beside the two kinds of noise.")]
 WORK, RESULTS, RECIPES = Path("work"), Path(__file__).parent / "results", Path(__file__).parent / "recipes"
 _FIGURES = ("accuracy", "auroc", "fpr95", "aurc", "tpr_correct", "tpr_in_distribution", "accepted", "accepted_error")
 
 
-def fitted(model: Path, data: Path, seed: int, *options: object, ood: Sequence[Path] = ()) -> Row:
-    """Run `demur fit` as a user would, unless it has been run, and measure the model on its test split."""
-    cost = model.with_suffix(".cost")
-    if not cost.is_file():
-        spent = run_timed([*DEMUR, "fit", data, "-o", model, "--seed", seed, *options])
-        cost.write_text(json.dumps(spent))
-    figures = demur.evaluate(model, ood=ood)
-    row = {key: figures[key]["value"] * (1000 if key == "aurc" else 100) for key in _FIGURES}
+def once(output: Path, *command: object) -> Row:
+    """Run a demur command as a user would, unless it has written `output` before, and return what that cost."""
+    if not (cost := output.with_suffix(".cost")).is_file():
+        cost.write_text(json.dumps({**run_timed([*DEMUR, *command, "-o", output]), "cores": usable_cpus()}))
+    return json.loads(cost.read_text())
+
+
+def measured(model: Path, ood: Sequence[Path]) -> Row:
+    """The figures on the model's test split, with the 95% intervals of the first few."""
+    figures, row = demur.evaluate(model, ood=ood), {}
+    for position, key in enumerate(_FIGURES):
+        for part in ("value", "low", "high") if position < 4 else ("value",):
+            row[f"{key}.{part}".removesuffix(".value")] = figures[key][part] * (1000 if key == "aurc" else 100)
     for name, other in figures["ood"].items():
         row |= {f"{name}.{key}": 100 * other[key]["value"] for key in ("accepted", "auroc", "fpr95_ood_positive")}
-    precision = json.loads((model / "model.json").read_text())["precision"]
-    return {"seed": seed, **row, **json.loads(cost.read_text()), "precision": precision}
+    return row | {"precision": json.loads((model / "model.json").read_text())["precision"]}
+
+
+def fitted(model: Path, data: Path, seed: int, *options: object, ood: Sequence[Path] = ()) -> Row:
+    spent = once(model, "fit", data, "--seed", seed, *options)
+    return {"seed": seed, **measured(model, ood), **spent}
 
 
 @app.command()
@@ -68,6 +82,126 @@ def fashion(idx_folder: Path, seeds: int = 2, work: Path = WORK, results: Path =
         options = ("--recipe", RECIPES / "fashion.toml", "--set", f"mixing.method={method}")
         groups.setdefault(method, []).append(fitted(work / f"fashion-{method}-{seed}", data, seed, *options))
     write_results(results / "fashion.json", groups)
+
+
+def _cifar_ood(cifar100: Path, far: list[str], work: Path, near_count: int, far_count: int) -> list[Path]:
+    """CIFAR-100 first, then the far-OOD suite."""
+    sources = {name: Path(path) for name, _, path in (entry.partition("=") for entry in far)}
+    near = datasets.sample(cifar100, work / f"near-{near_count}" / "cifar100.parquet", near_count)
+    return [near, *datasets.far_ood_suite(sources, work / f"far-{far_count}", far_count)]
+
+
+def _with_far_means(row: Row, ood: list[Path]) -> Row:
+    """For each figure of the far-OOD sets, add its mean over them as `far`."""
+    first = ood[1].stem
+    keys = [key for key in row if first in key.split(".")]
+    return row | {k.replace(first, "far"): mean(row[k.replace(first, path.stem)] for path in ood[1:]) for k in keys}
+
+
+@app.command()
+def pool(tiny_imagenet: Path, left_out: Path, output: Path, images: int) -> None:
+    """Write a Tiny ImageNet background pool without the classes listed in LEFT_OUT."""
+    datasets.tiny_imagenet(tiny_imagenet, left_out, output, images)
+
+
+@app.command()
+def best(
+    cifar10: Path,
+    background: Folder,
+    cifar100: Folder,
+    far: Far,
+    seeds: int = 1,
+    work: Path = WORK,
+    results: Path = RESULTS,
+) -> None:
+    """`best` on all of CIFAR-10. Training is timed apart from export and scoring."""
+    ood, rows = _cifar_ood(cifar100, far, work, 2000, 500), []
+    for seed in range(seeds):
+        model, run = work / f"cifar10-best-{seed}", work / f"cifar10-best-{seed}-run"
+        options = ("--recipe", RECIPES / "cifar10.toml", "--background", background, "--seed", seed)
+        spent = once(run, "train", cifar10, *options)
+        once(model, "export", run)
+        demur.calibrate(model)
+        rows.append(_with_far_means({"seed": seed, **measured(model, ood), **spent}, ood))
+    write_results(results / "cifar10-best.json", {"best": rows})
+
+
+@app.command()
+def background(
+    data: Path,
+    background: Folder,
+    cifar100: Folder,
+    far: Far,
+    seeds: int = 1,
+    work: Path = WORK,
+    results: Path = RESULTS,
+) -> None:
+    """`default` on a sample of CIFAR-10, with and without background data."""
+    ood, groups = _cifar_ood(cifar100, far, work, 1000, 150), {}
+    for seed, (name, options) in itertools.product(
+        range(seeds), {"with": ("--background", background), "without": ()}.items()
+    ):
+        row = fitted(work / f"sample-{name}-{seed}", data, seed, *options, ood=ood)
+        groups.setdefault(name, []).append(_with_far_means(row, ood))
+    write_results(results / "cifar10-background.json", groups)
+
+
+@app.command()
+def pools(
+    cifar10: Path,
+    background: Folder,
+    cifar100: Folder,
+    far: Far,
+    seeds: int = 3,
+    work: Path = WORK,
+    results: Path = RESULTS,
+) -> None:
+    """No, full, random and resampled background, and a sweep of M, on frozen features of part of CIFAR-10."""
+    ood, recipe = _cifar_ood(cifar100, far, work, 1000, 500), RECIPES / "cifar10-frozen.toml"
+    data = datasets.labelled_sample(cifar10, work / "cifar10-6000", train=6000, test=3000)
+    features = frozen.embed_once(recipe, data, background, ood, work / "frozen")
+    settings: dict[str, dict[str, object]] = {"no background": {}, "full": {"background.pool": "full"}}
+    for rate, kind in itertools.product((0.1, 0.01), ("random", "resampled")):
+        settings[f"{kind} {rate:.0%}"] = {"background.pool": kind, "background.rate": rate}
+    settings |= {"M = 0": {"mixing.method": "none"}, **{f"M = {m}": {"mixing.classes": m} for m in (1, 5, 15)}}
+    groups = {
+        name: [
+            _with_far_means(row, ood)
+            for row in frozen.compare(features, recipe, changes, seeds, "test", [p.stem for p in ood])
+        ]
+        for name, changes in settings.items()
+    }
+    write_results(results / "cifar10-pools.json", groups)
+
+
+@app.command()
+def speed(small_images: Path, photos: Path, rounds: int = 3, work: Path = WORK, results: Path = RESULTS) -> None:
+    """Images a second beside a plain loop. Both arguments are class folders. It needs an idle machine."""
+    tuned = {"train.freeze": 0, "augment.shift": 0.03, "augment.flip": True, "train.batch_size": 32}
+    cases = {
+        "small": ("small", {"train.epochs": 4}, datasets.class_folders(small_images, work / "speed-small", 2048)),
+        "fine-tuned": (
+            "fast",
+            {"train.epochs": 1, **tuned},
+            datasets.class_folders(photos, work / "speed-photos", 160),
+        ),
+        "frozen": ("fast", {"train.epochs": 4}, work / "speed-photos"),
+    }
+    groups: dict[str, list[Row]] = {}
+    for _, (name, (recipe, changes, folder)) in itertools.product(range(rounds), cases.items()):
+        changes = {**changes, "train.min_steps": 0, "train.optimizer": "adamw"}
+        plain, mixed = (load_recipe(recipe, {**changes, "mixing.method": method}) for method in ("none", "bci1"))
+        rates = {
+            "torchvision": plain_rate(plain, folder),
+            "demur": demur_rate(plain, folder),
+            "classaug": demur_rate(mixed, folder),
+        }
+        ratios = {
+            "speed_up": rates["demur"] / rates["torchvision"],
+            "classaug_cost": rates["demur"] / rates["classaug"],
+        }
+        groups.setdefault(name, []).append(rates | ratios)
+    write_results(results / "speed.json", groups)
 
 
 if __name__ == "__main__":

@@ -85,3 +85,12 @@ def labelled_sample(source: Path, folder: Path, **counts: int) -> Path:
             items = spread_out(read_items(source / split, labelled=True), count)
             write_set(path, ((read_bytes(item.content), {"label": item.label}) for item in items))
     return folder
+
+
+def class_folders(source: Path, folder: Path, count: int) -> Path:
+    """Some of `source`'s files, in a folder for each class."""
+    if not folder.is_dir():
+        for number, item in enumerate(spread_out(read_items(source, labelled=True), count)):
+            (folder / item.label).mkdir(parents=True, exist_ok=True)
+            (folder / item.label / f"{number}{Path(item.name).suffix}").write_bytes(read_bytes(item.content))
+    return folder

@@ -15,12 +15,11 @@ from demur.core.cache import PixelFile, decode_dataset
 from demur.core.scores import Gaussians, Outputs, ood_score
 from demur.networks.backbones import Trunk
 from demur.networks.network import Heads
-from demur.training.dataset import split_dataset
 from demur.training.features import embed_images
 from demur.training.feeds import FeatureFeed, Inputs, Mixes, embed_inputs, embed_mixes
 from demur.training.hardware import pick_device, seeded
+from demur.training.inputs import Job, decode_job
 from demur.training.mixing import extra_class_count
-from demur.training.pool import load_pool
 from demur.training.recipe import Recipe, load_recipe
 from demur.training.stages import train_stages
 from tools.results import Row
@@ -35,27 +34,20 @@ class Features:
     ood: dict[str, np.ndarray]
 
 
-def embed_once(recipe: Recipe, data: Path, background: Path, ood: list[Path], folder: Path) -> Features:
+def embed_once(recipe: Path, data: Path, background: Path, ood: list[Path], folder: Path) -> Features:
     """All features, on the splits of seed 0. What `folder` holds from an earlier call is not computed again."""
-    folder.mkdir(parents=True, exist_ok=True)
-    preprocess = recipe.image.preprocess()
-    trunk = Trunk(recipe.backbone, (preprocess.height, preprocess.width), load=True).to(pick_device("auto"))
-    images, classes = split_dataset(decode_dataset(data, folder / "data.u8", preprocess, True), recipe.splits, 0, None)
-    whole = recipe.background.model_copy(update={"pool": "full"})
-    pool = load_pool(background, images, whole, 0, folder / "pool.u8")
-    labels = images.catalog.class_numbers(classes, data)
-
-    def part(split: str) -> tuple[PixelFile, np.ndarray]:
-        return images.pixels.take(rows := images.catalog.rows(split)), labels[rows]
+    whole = load_recipe(recipe, {"background.pool": "full"})
+    datasets, preprocess = decode_job(Job(data, background=background), whole, folder), whole.image.preprocess()
+    trunk = Trunk(whole.backbone, (preprocess.height, preprocess.width), load=True).to(pick_device("auto"))
 
     def embedded(name: str, pixels: PixelFile) -> np.ndarray:
         return np.array(embed_images(trunk, pixels, folder / f"features-{name}.npy", f"Embedding {name}"))
 
-    pixels = Inputs(len(classes), *part("train"), *part("tune"), pool.pixels)
+    held_out = {name: datasets.split(name) for name in ("calibrate", "test")}
     return Features(
-        embed_inputs(pixels, trunk, folder),
-        embed_mixes(pixels, trunk, recipe.mixing, folder, 0),
-        {split: (embedded(split, part(split)[0]), part(split)[1]) for split in ("calibrate", "test")},
+        embed_inputs(datasets.inputs(), trunk, folder),
+        embed_mixes(datasets.inputs(), trunk, whole.mixing, folder, 0),
+        {name: (embedded(name, pixels), labels) for name, (pixels, labels) in held_out.items()},
         {p.stem: embedded(p.stem, decode_dataset(p, folder / "ood.u8", preprocess, False).pixels) for p in ood},
     )
 

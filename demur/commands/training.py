@@ -67,7 +67,8 @@ def fit(
         device=device,
         restart=restart,
     )
-    print_figures(figures, output / "report.html")
+    if figures:
+        print_figures(figures, output / "report.html")
 
 
 @app.command()
@@ -86,15 +87,12 @@ def train(
 ) -> None:
     """Only train, into a run folder. Run it again to resume."""
     require_extras("train")
-    from demur.training import job
+    from demur.training import inputs, job
 
-    job.train(
-        job.Job(
-            data, recipe, _settings(changes), background, extra_classes, splits_from, seed, device, restart, add or ()
-        ),
-        output,
-    )
-    print(output)
+    settings = _settings(changes)
+    given = inputs.Job(data, recipe, settings, background, extra_classes, splits_from, seed, device, restart, add or ())
+    if job.train(given, output):
+        print(output)
 
 
 @app.command()
@@ -111,11 +109,11 @@ def resample(
 ) -> None:
     """Pick the hardest background images, as a dataset to reuse."""
     require_extras("train")
-    from demur.training import job
+    from demur.training import inputs, job
 
     settings = {"background.rate": rate, **_settings(changes)}
-    job.resample(job.Job(data, recipe, settings, background, seed=seed, device=device, restart=restart), output)
-    print(output)
+    if job.resample(inputs.Job(data, recipe, settings, background, seed=seed, device=device, restart=restart), output):
+        print(output)
 
 
 @app.command()

@@ -22,9 +22,14 @@ def say(message: str) -> None:
     _console().print(message)
 
 
+def mute() -> None:
+    """Print nothing from now on."""
+    _console().quiet = True
+
+
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """Yield `items`, with a bar while standard error is a terminal."""
-    if not _console().is_terminal:
+    if _console().quiet or not _console().is_terminal:
         yield from items
         return
     from rich.markup import escape

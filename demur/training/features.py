@@ -1,6 +1,7 @@
 """Embed images with a trunk that is not learning, into a file that survives a restart."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ from demur.core.cache import PixelFile
 from demur.core.console import progress
 from demur.core.files import write_text
 from demur.networks.backbones import Trunk
+from demur.training import ranks
 from demur.training.hardware import to_device
 
-_BLOCK = 512
+_BLOCK = 128
 
 
 def embed(trunk: Trunk, pixels: Tensor) -> Tensor:
@@ -27,20 +29,28 @@ def embed_to_file(
 ) -> np.ndarray:
     """A float32 memory map of `count` embeddings. `images` gives the pixels for a block of row numbers."""
     marker = path.with_suffix(".done")
-    done = int(marker.read_text()) if marker.is_file() else 0
-    if not done:
-        header = np.lib.format.open_memmap(path, "w+", np.float32, (count, trunk.width))
-        del header
-    # Written through a file, not the map: a full disk is then an error, where a map would crash the process.
-    with path.open("r+b") as file:
-        file.seek(np.load(path, mmap_mode="r").offset + done * trunk.width * 4)
-        starts = range(done, count, _BLOCK // 8)
-        for start in progress(starts, description):
-            end = min(start + starts.step, count)
-            file.write(embed(trunk, images(np.arange(start, end))).cpu().numpy().tobytes())
-            if end % _BLOCK == 0 or end == count:
-                file.flush()
-                write_text(marker, str(end))
+
+    def begin() -> int:
+        if marker.is_file():
+            return int(marker.read_text())
+        path.parent.mkdir(exist_ok=True)
+        np.lib.format.open_memmap(path, "w+", np.float32, (count, trunk.width))
+        return 0
+
+    def store(start: int, rows: np.ndarray) -> None:
+        # Written through a file, not the map: a full disk is then an error, where a map would crash the process.
+        with path.open("r+b") as file:
+            file.seek(np.load(path, mmap_mode="r").offset + start * trunk.width * 4)
+            file.write(rows.tobytes())
+        write_text(marker, str(start + len(rows)))
+
+    def block(start: int) -> np.ndarray:
+        rows = np.arange(start, min(start + _BLOCK, count))
+        return embed(trunk, images(rows)).cpu().numpy() if len(rows) else np.zeros((0, trunk.width), np.float32)
+
+    for start in progress(range(ranks.from_first(begin), count, _BLOCK * ranks.count()), description):
+        blocks = ranks.gathered(block(start + _BLOCK * ranks.number()))
+        ranks.from_first(partial(store, start, np.concatenate(blocks)))
     return np.load(path, mmap_mode="r")
 
 

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from demur.core.cache import PixelFile
+from demur.core.splits import balanced_sample
 from demur.networks.backbones import Trunk
 from demur.networks.run import TRAIN_FEATURES
 from demur.training.augment import augment
 from demur.training.features import embed, embed_images, embed_to_file
 from demur.training.hardware import seeded, to_device
 from demur.training.mixing import Batch, blend, extra_class_count, other_class_partners, pair_class
-from demur.training.recipe import Augmentation, Mixing
+from demur.training.recipe import Augmentation, Mixing, Recipe
 
 T = TypeVar("T", PixelFile, np.ndarray)
 _NO_ROWS = np.zeros(0, np.int64)
@@ -121,6 +122,14 @@ class FeatureFeed:
 Feed = PixelFeed | FeatureFeed
 
 
+def make_feed(data: Inputs[PixelFile], trunk: Trunk, recipe: Recipe, folder: Path, seed: int) -> Feed:
+    """A frozen trunk's features are computed now, into `folder`."""
+    if not recipe.train.frozen:
+        return PixelFeed(data, trunk, recipe.augment, recipe.mixing, trunk.mean.device)
+    features, mixes = embed_inputs(data, trunk, folder), embed_mixes(data, trunk, recipe.mixing, folder, seed)
+    return FeatureFeed(features, mixes, recipe.mixing, trunk.mean.device)
+
+
 def embed_inputs(data: Inputs[PixelFile], trunk: Trunk, folder: Path) -> Inputs[np.ndarray]:
     def embedded(pixels: PixelFile | None, part: str) -> np.ndarray | None:
         file = folder / f"features-{part}.npy"
@@ -130,6 +139,16 @@ def embed_inputs(data: Inputs[PixelFile], trunk: Trunk, folder: Path) -> Inputs[
     tune = embed_images(trunk, data.tune, folder / "features-tune.npy", "Embedding tune images")
     pool, extra = embedded(data.pool, "background"), embedded(data.extra, "extra-class")
     return Inputs(data.classes, train, data.labels, tune, data.tune_labels, pool, extra, data.extra_labels)
+
+
+def pretrained_feed(data: Inputs[PixelFile], trunk: Trunk, folder: Path) -> FeatureFeed:
+    """Features of the pool and of a sample of the classes, from a trunk that is about to be fine-tuned.
+
+    Judging the pool on these takes one forward pass an image. Judging it while the trunk learns takes dozens.
+    """
+    rows = balanced_sample(data.labels)
+    sample = Inputs(data.classes, data.train.take(rows), data.labels[rows], data.tune, data.tune_labels, data.pool)
+    return FeatureFeed(embed_inputs(sample, trunk, folder), None, Mixing(method="none"), trunk.mean.device)
 
 
 def embed_mixes(data: Inputs[PixelFile], trunk: Trunk, mixing: Mixing, folder: Path, seed: int) -> Mixes | None:

@@ -1,5 +1,7 @@
 """Choose the device and the arithmetic to train with."""
 
+import os
+
 import numpy as np
 import torch
 
@@ -13,7 +15,10 @@ def pick_device(wanted: Device) -> torch.device:
         raise DemurError("A GPU was asked for, but torch sees none. Check the CUDA driver, or pass --device cpu.")
     if wanted != "cpu" and torch.cuda.is_available():
         torch.backends.cudnn.benchmark = True
-        return torch.device("cuda")
+        if (index := int(os.environ.get("LOCAL_RANK", 0))) >= torch.cuda.device_count():
+            raise DemurError(f"There are more processes than this machine's {torch.cuda.device_count()} GPUs.")
+        torch.cuda.set_device(index)
+        return torch.device("cuda", index)
     torch.set_num_threads(min(torch.get_num_threads(), usable_cpus()))
     return torch.device("cpu")
 
@@ -26,10 +31,13 @@ def half_precision(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else None
 
 
-def seeded(*key: int) -> np.random.Generator:
-    """Seed torch, and return a NumPy generator, from a position in the run. That is what makes resuming exact."""
+def seeded(*key: int, stream: int = 0) -> np.random.Generator:
+    """Seed torch, and return a NumPy generator, from a position in the run. That is what makes resuming exact.
+
+    `stream` changes torch's numbers alone, so that processes augment differently and still draw the same rows.
+    """
     generator = np.random.default_rng(key)
-    torch.manual_seed(int(generator.integers(2**62)))
+    torch.manual_seed(int(generator.integers(2**62)) + stream)
     return generator
 
 

@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from demur.core.console import progress, say
 from demur.core.errors import DemurError
 from demur.networks.network import Heads
 from demur.networks.run import load_tensors, save_tensors
+from demur.training import ranks
 from demur.training.feeds import Feed, PixelFeed
 from demur.training.hardware import half_precision, seeded
 from demur.training.mixing import Batch
@@ -90,20 +92,26 @@ def run_stage(stage: Stage, heads: Heads, feed: Feed, seed: int, folder: Path) -
     size = min(schedule.batch_size, count)
     per_epoch = math.ceil(count / size)
     steps = max(math.ceil(schedule.epochs * per_epoch), schedule.min_steps)
-    pool_size = max(2, round(size * stage.exposure.ratio))
+    # A recipe's batch is divided among the processes, so their number changes neither the steps nor the rates.
+    padded, pool_size = ranks.whole_shares(size), ranks.whole_shares(round(size * stage.exposure.ratio))
+    own, own_pool = ranks.own_share(padded), ranks.own_share(pool_size)
     key = (seed, zlib.crc32(stage.name.encode()))
 
     model = learner(heads, feed)
     optimizer = build_optimizer(model[0], heads, schedule)
     half = half_precision(device) if schedule.mixed_precision and isinstance(feed, PixelFeed) else None
     scaler = torch.amp.GradScaler(device.type, enabled=half == torch.float16)
-    forward: Any = torch.compile(model, dynamic=False) if schedule.compile else model
+    statistics = [tensor for tensor in model.buffers() if tensor.is_floating_point()]
+    ranks.copy_from_first(statistics)
+    forward: Any = ranks.averaging_gradients(model)
+    if schedule.compile:
+        forward = torch.compile(forward, dynamic=False)
     floats = {name: tensor for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
 
     file = folder / f"checkpoint-{stage.name}.pt"
     state: dict[str, Any] = {"step": 0, "error": math.inf, "stalls": 0, "best": None, "average": None}
-    if file.is_file():
-        state = load_tensors(file)
+    if ranks.from_first(file.is_file):
+        state = ranks.from_first(partial(load_tensors, file))
         model.load_state_dict(state.pop("model"))
         optimizer.load_state_dict(state.pop("optimizer"))
         scaler.load_state_dict(state.pop("scaler"))
@@ -118,16 +126,17 @@ def run_stage(stage: Stage, heads: Heads, feed: Feed, seed: int, folder: Path) -
         epoch = start // per_epoch
         # The last batch is filled from the start of the order, so that no image is dropped and no shape changes.
         order = np.resize(seeded(*key, 0, epoch).permutation(count), (per_epoch, size))
-        generator = seeded(*key, 1, start)
+        generator = seeded(*key, 1, start, stream=ranks.number())
         drawn = pool.draw(end - start, pool_size, generator) if pool else np.zeros((end - start, 0), np.int64)
-        importance = torch.from_numpy(pool.importance(drawn) if pool else drawn).to(device)
+        importance = torch.from_numpy(ranks.count() * pool.importance(drawn)[:, own_pool] if pool else drawn).to(device)
         total = torch.zeros((), device=device)
         _training_mode(model, stage)
 
         for i, step in enumerate(range(start, end)):
             for group in optimizer.param_groups:
                 group["lr"] = group["peak"] * rate_factor(schedule, step, steps, epoch, state["stalls"])
-            batch = feed.batch(order[step % per_epoch], pool.rows[drawn[i]] if pool else drawn[i])
+            rows = np.resize(order[step % per_epoch], padded)[own]
+            batch = feed.batch(rows, pool.rows[drawn[i, own_pool]] if pool else drawn[i])
             with torch.autocast(device.type, half, enabled=half is not None):
                 logits, exposure = forward(batch.inputs)
             loss, background = losses(
@@ -136,7 +145,7 @@ def run_stage(stage: Stage, heads: Heads, feed: Feed, seed: int, folder: Path) -
             if pool:
                 loss = loss + stage.exposure.alpha * background @ importance[i]
                 if pool.sharpness:
-                    pool.ascend(drawn[i], background.detach().cpu().numpy())
+                    pool.ascend(drawn[i], np.concatenate(ranks.gathered(background.detach().cpu().numpy())))
             optimizer.zero_grad()
             scaler.scale(loss).backward()
             if schedule.clip:
@@ -144,21 +153,22 @@ def run_stage(stage: Stage, heads: Heads, feed: Feed, seed: int, folder: Path) -
                 nn.utils.clip_grad_norm_(model.parameters(), schedule.clip, foreach=True)
             scaler.step(optimizer)
             scaler.update()
+            ranks.copy_from_first(statistics)
             total += loss.detach()
             if schedule.average and step >= (1 - schedule.average) * steps:
                 _update_average(state, floats)
 
-        state["step"], mean_loss = end, total.item() / (end - start)
+        state["step"], mean_loss = end, float(np.mean(ranks.gathered(total.item()))) / (end - start)
         if not math.isfinite(mean_loss):
             raise DemurError(f"Training diverged in epoch {epoch + 1}. Lower train.learning_rate.")
         if (end % per_epoch == 0 or end == steps) and (schedule.keep == "best" or schedule.decay == "plateau"):
-            if (error := tune_error(heads, feed)) < state["error"]:
+            if (error := ranks.from_first(partial(tune_error, heads, feed))) < state["error"]:
                 state.update(error=error, best=snapshot(model) if schedule.keep == "best" else None)
             else:
                 state["stalls"] += 1
         if end == steps and (final := state["best"] or state["average"]):
             model.load_state_dict(final, strict=False)
-        if end == steps or time.monotonic() - saved >= schedule.checkpoint_seconds:
+        if not ranks.number() and (end == steps or time.monotonic() - saved >= schedule.checkpoint_seconds):
             parts = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "scaler": scaler.state_dict()}
             save_tensors({**state, **parts, "weights": torch.from_numpy(pool.log) if pool else None}, file)
             saved = time.monotonic()

@@ -83,6 +83,11 @@ class Exposure(Record):
     freeze_norm: bool = False
     screen: float = Field(0.25, gt=0, le=1)
 
+    @property
+    def judged_before_training(self) -> bool:
+        """Whether the pool is screened or weighted before the network has learnt the classes."""
+        return not self.finetune_epochs and (self.screen < 1 or self.pool == "resampled")
+
     def kept(self, pool: int) -> int:
         """How many of a pool's images are trained against."""
         return pool if self.pool == "full" else min(pool, max(1, self.at_least, round(self.rate * pool)))

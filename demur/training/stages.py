@@ -12,6 +12,7 @@ from demur.core.files import replacing
 from demur.core.scores import Gaussians
 from demur.core.splits import balanced_sample
 from demur.networks.network import Heads
+from demur.training import ranks
 from demur.training.feeds import Feed
 from demur.training.hardware import seeded
 from demur.training.loop import Stage, embeddings, learner, run_stage, snapshot
@@ -32,11 +33,18 @@ class Selection:
 
 
 def train_stages(
-    heads: Heads, feed: Feed, recipe: Recipe, seed: int, folder: Path, resample_only: bool = False
+    heads: Heads,
+    feed: Feed,
+    recipe: Recipe,
+    seed: int,
+    folder: Path,
+    resample_only: bool = False,
+    judge: Feed | None = None,
 ) -> Selection | None:
-    schedule, exposure = recipe.train, recipe.background
+    """`judge` is what the pool is screened and weighted on, if not `feed`."""
+    schedule, exposure, judge = recipe.train, recipe.background, judge or feed
     if recipe.backbone.starts_trained:
-        heads.standardise_for(feed.embedding("train", balanced_sample(feed.data.labels, 256, at_least=1)))
+        heads.standardise_for(judge.embedding("train", balanced_sample(judge.data.labels, 256, at_least=1)))
     if feed.data.pool is None or exposure.finetune_epochs:
         run_stage(Stage("classes", schedule, exposure), heads, feed, seed, folder)
     if feed.data.pool is None:
@@ -45,16 +53,16 @@ def train_stages(
         changes = {"epochs": exposure.finetune_epochs, "learning_rate": schedule.learning_rate * exposure.finetune_rate}
         schedule = schedule.model_copy(update={**changes, "min_steps": 0})
 
-    usable = _screened(feed, exposure, folder / "screened.npy")
+    usable = ranks.from_first(lambda: _screened(judge, exposure, folder / "screened.npy"))
     resampling = exposure.pool == "resampled"
     size = exposure.kept(len(feed.data.pool)) if resampling else len(usable)
     weights = PoolWeights(usable, exposure.sharpness)
     if resampling and (size < len(usable) or resample_only):
-        model = learner(heads, feed)
-        start, per_epoch = snapshot(model), len(feed.data.labels) * exposure.ratio
+        model = learner(heads, judge)
+        start, per_epoch = snapshot(model), len(judge.data.labels) * exposure.ratio
         epochs = max(exposure.weight_epochs, exposure.weight_passes * len(usable) / per_epoch)
         adversarial = schedule.model_copy(update={"epochs": epochs, "min_steps": 0, "keep": "last", "average": 0.0})
-        run_stage(Stage("weights", adversarial, exposure, weights), heads, feed, seed, folder)
+        run_stage(Stage("weights", adversarial, exposure, weights), heads, judge, seed, folder)
         model.load_state_dict(start)
     chosen = draw_subset(weights.log, size, seeded(seed, len(usable)))
     say(f"Training against {len(chosen):,} background images ({exposure.pool})")
