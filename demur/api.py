@@ -11,24 +11,19 @@ from demur.core.errors import DemurError, require_extras
 from demur.core.model import CONTACT_SHEET, REPORT, check_destination, new_model, read_gate
 from demur.core.policy import Gate, Target
 from demur.core.predictor import Device
+from demur.core.storage import Location, locate, locate_all
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-Location = str | os.PathLike[str]
 
 
 def _optional(path: Location | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def _paths(paths: Location | Sequence[Location]) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
-
-
 def load(model: Location, device: Device = "auto") -> Classifier:
     """Open a calibrated model folder."""
-    return Classifier(model, device)
+    return Classifier.open(model, device)
 
 
 def load_policy(folder: Location) -> Gate:
@@ -65,20 +60,20 @@ def fit(
 
     folder = Path(output).resolve()
     check_destination(folder)
-    for path in _paths(ood):
+    for path in locate_all(ood):
         check_readable(path)
     run = folder.with_name(f"{folder.name}.run")
     job = Job(
-        Path(data),
+        locate(data),
         os.fspath(recipe),
         settings or {},
-        _optional(background),
-        _optional(extra_classes),
+        locate(background),
+        locate(extra_classes),
         _optional(splits_from),
         seed,
         device,
         restart,
-        _paths(add),
+        locate_all(add),
     )
     if not train(job, run):
         return {}
@@ -86,7 +81,7 @@ def fit(
     with new_model(folder) as partial:
         scorer = Scorer(export(run, partial, runtime), runtime)
         gate, _ = calibrate_model(scorer, None, Target())
-        others = score_ood(scorer, _paths(ood))
+        others = score_ood(scorer, locate_all(ood))
         figures = report_on(scorer.model, gate, scorer.own("test"), others, ON_TEST, partial / REPORT)
         if (run / CONTACT_SHEET).is_file():
             shutil.copyfile(run / CONTACT_SHEET, partial / CONTACT_SHEET)
@@ -100,6 +95,7 @@ def calibrate(
     *,
     ood: Location | Sequence[Location] = (),
     device: Device = "auto",
+    ray: str | None = None,
     **target: Any,
 ) -> dict[str, Any]:
     """Fit a new policy and make it current. Returns its figures on the calibration images.
@@ -109,7 +105,7 @@ def calibrate(
     """
     from demur.calibration import job
 
-    return job.calibrate(Path(model), _optional(data), Target.checked(target, "Target"), _paths(ood), device)
+    return job.calibrate(Path(model), locate(data), Target.checked(target, "Target"), locate_all(ood), device, ray)
 
 
 def evaluate(
@@ -119,11 +115,12 @@ def evaluate(
     ood: Location | Sequence[Location] = (),
     device: Device = "auto",
     report: Location | None = None,
+    ray: str | None = None,
 ) -> dict[str, Any]:
     """Measure the current policy on labelled images, by default the model's test split."""
     from demur.calibration import job
 
-    return job.evaluate(Path(model), _optional(data), _paths(ood), device, _optional(report))
+    return job.evaluate(Path(model), locate(data), locate_all(ood), device, _optional(report), ray)
 
 
 def calibrate_logits(

@@ -40,7 +40,7 @@ def _serving(model: Path, work: Path, *options: object) -> Any:
 
 
 def _count_predictions(model: Path, bodies: Path, seconds: int) -> float:
-    classifier = Classifier(model, threads=1)
+    classifier = Classifier.open(model, threads=1)
     threadpool_limits(1)  # As in the server's workers.
     images, size = [file.read_bytes() for file in bodies.iterdir()], min(16, classifier.predictor.batch_size)
     count, start, turns = 0, time.monotonic(), itertools.cycle(images)

@@ -5,12 +5,17 @@ from contextlib import contextmanager
 
 import psycopg
 import pytest
+import torch
 from hypothesis import settings
 from support import QUICK, clothes, clothes_folder, write
 
 import demur
-import demur.training
+from demur.networks.run import open_finished
+from demur.training.inputs import Job
+from demur.training.job import train
 
+# Without these, the AWS library asks the cloud's metadata address for a region and for credentials.
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_DEFAULT_REGION="us-east-1")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
@@ -82,3 +87,23 @@ def _opened(playwright, program):
         chromium = driver.chromium.launch(executable_path=program)
         yield chromium.new_page()
         chromium.close()
+
+
+@pytest.fixture(scope="session")
+def frozen(trained_weights):
+    """Settings for a frozen trunk, from a local file."""
+    return {
+        **QUICK,
+        "backbone.weights": str(trained_weights),
+        "train.freeze": 1,
+        "augment.shift": 0,
+        "train.epochs": 20,
+    }
+
+
+@pytest.fixture(scope="session")
+def trained_weights(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weights")
+    train(Job(data, "small", QUICK, device="cpu"), folder / "run")
+    torch.save(open_finished(folder / "run")[1].trunk.body.state_dict(), folder / "tiny.pt")
+    return folder / "tiny.pt"

@@ -8,9 +8,11 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 from demur.core.sources import read_items
+from demur.networks.run import open_finished
 from tools.servers import running
 
 ROOT = Path(__file__).parent.parent
@@ -100,3 +102,11 @@ def assert_same_prediction(a, b):
         b[key] for key in ("label", "decision", "flags", "model", "policy")
     ]
     np.testing.assert_allclose(list(a["scores"].values()), list(b["scores"].values()), atol=1e-4)
+
+
+def tune_accuracy(run):
+    record, network, catalog, pixels = open_finished(run)
+    rows, classes = catalog.rows("tune"), record.architecture.classes
+    with torch.no_grad():
+        logits = network(torch.from_numpy(pixels.read(rows)))[0][:, : len(classes)]
+    return (logits.argmax(1).numpy() == catalog.class_numbers(classes, run)[rows]).mean()

@@ -15,7 +15,8 @@ from demur.core.cache import decode_dataset
 from demur.core.catalog import Catalog, texts
 from demur.core.decode import Preprocess
 from demur.core.errors import DemurError
-from demur.core.sources import class_order, read_items
+from demur.core.items import class_order
+from demur.core.sources import read_items
 from demur.core.splits import DROPPED, SPLITS, SplitShares, assign_splits
 from demur.training.dataset import split_dataset
 

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 from support import CLASSES, QUICK, cli, clothes, encode, picture, serving, set_flags
 
-from demur.core.cache import content_digest
 from demur.core.catalog import Catalog
+from demur.core.reading import content_digest
 from tools.kill_drill import drill
 from tools.servers import wait_for
 

@@ -12,7 +12,7 @@ import timm
 import torch
 import torchvision
 from PIL import Image
-from support import QUICK, ROOT, cli, clothes, clothes_folder, encode, picture, set_flags, write
+from support import QUICK, ROOT, cli, clothes, clothes_folder, encode, picture, set_flags, tune_accuracy, write
 
 import demur
 from demur.core.catalog import Catalog
@@ -40,34 +40,6 @@ def background(tmp_path_factory):
     for i in range(100):
         write(folder / f"colour{i}.jpg", encode(picture(i, (90, 90)), "JPEG"))
     return folder
-
-
-@pytest.fixture(scope="module")
-def frozen(trained_weights):
-    """Settings for a frozen trunk, from a local file."""
-    return {
-        **QUICK,
-        "backbone.weights": str(trained_weights),
-        "train.freeze": 1,
-        "augment.shift": 0,
-        "train.epochs": 20,
-    }
-
-
-@pytest.fixture(scope="module")
-def trained_weights(data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("weights")
-    train(Job(data, "small", QUICK, device="cpu"), folder / "run")
-    torch.save(open_finished(folder / "run")[1].trunk.body.state_dict(), folder / "tiny.pt")
-    return folder / "tiny.pt"
-
-
-def tune_accuracy(run):
-    record, network, catalog, pixels = open_finished(run)
-    rows, classes = catalog.rows("tune"), record.architecture.classes
-    with torch.no_grad():
-        logits = network(torch.from_numpy(pixels.read(rows)))[0][:, : len(classes)]
-    return (logits.argmax(1).numpy() == catalog.class_numbers(classes, run)[rows]).mean()
 
 
 def assert_same_weights(a, b):

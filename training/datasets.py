@@ -10,8 +10,9 @@ from PIL import Image
 
 from demur.core.decode import Preprocess, decode, read_bytes
 from demur.core.files import replacing
+from demur.core.items import Item
 from demur.core.parquet import write_images
-from demur.core.sources import Item, read_items
+from demur.core.sources import read_items
 
 
 def write_set(path: Path, images: Iterable[tuple[bytes, dict[str, object]]]) -> Path:

@@ -1,9 +1,10 @@
 """The calibrate and evaluate jobs: read their inputs, and write a policy and a report."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from demur.calibration.logits_file import read_logits
 from demur.calibration.report import galleries, write_report
 from demur.calibration.scoring import Scorer, without_seen
 from demur.core.catalog import Catalog
+from demur.core.cluster import connected
 from demur.core.errors import DemurError
 from demur.core.model import EVALUATION, MANIFEST, REPORT, Model, read_statistics, write_statistics
 from demur.core.policy import Gate, Target
@@ -22,7 +24,9 @@ from demur.core.predictor import Device
 from demur.core.scored import Scored
 from demur.core.scores import Gaussians
 from demur.core.splits import deal, related
+from demur.core.storage import Source
 
+Where = TypeVar("Where", bound=Source)
 Figures = dict[str, Any]
 _NEVER_CALIBRATE = ("train", "tune", "test")
 ON_TEST = "Measured on {:,} test images that neither training nor calibration saw."
@@ -48,7 +52,7 @@ def _carve(scored: Scored, shares: dict[str, float]) -> dict[str, Scored]:
     return {name: scored.take(np.flatnonzero(split == name)) for name in shares}
 
 
-def calibrate_model(scorer: Scorer, data: Path | None, target: Target) -> tuple[Gate, Scored]:
+def calibrate_model(scorer: Scorer, data: Source | None, target: Target) -> tuple[Gate, Scored]:
     """Fit a policy and make it current. Returns it with the images that set its thresholds."""
     model, card = scorer.model, scorer.model.card
     subject = Subject(card.classes, card.ood, model.id, read_statistics(model.path, card.statistics), card.statistics)
@@ -74,13 +78,13 @@ def calibrate_model(scorer: Scorer, data: Path | None, target: Target) -> tuple[
     return gate, held_out
 
 
-def set_names(paths: Sequence[Path]) -> dict[str, Path]:
+def set_names(paths: Sequence[Where]) -> dict[str, Where]:
     """A short name for each OOD set: its file's stem, or its whole path where stems repeat."""
     stems = [path.resolve().stem for path in paths]
     return {stem if stems.count(stem) == 1 else str(path): path for stem, path in zip(stems, paths, strict=True)}
 
 
-def score_ood(scorer: Scorer, paths: Sequence[Path]) -> dict[str, Scored]:
+def score_ood(scorer: Scorer, paths: Sequence[Source]) -> dict[str, Scored]:
     return {name: scorer.score(path, labelled=False)[1] for name, path in set_names(paths).items()}
 
 
@@ -94,27 +98,34 @@ def report_on(model: Model, gate: Gate, scored: Scored, ood: dict[str, Scored], 
     return figures
 
 
-def calibrate(folder: Path, data: Path | None, target: Target, ood: Sequence[Path], device: Device) -> Figures:
-    scorer = Scorer(Model.open(folder), device)
-    others = score_ood(scorer, ood)  # First, so that a bad path leaves the policy alone.
-    gate, scored = calibrate_model(scorer, data, target)
+def calibrate(
+    folder: Path, data: Source | None, target: Target, ood: Sequence[Source], device: Device, ray: str | None
+) -> Figures:
+    scorer = Scorer(Model.open(folder), device, ray)
+    with connected(ray) if ray and (data or ood) else nullcontext():
+        others = score_ood(scorer, ood)  # First, so that a bad path leaves the policy alone.
+        gate, scored = calibrate_model(scorer, data, target)
     return report_on(scorer.model, gate, scored, others, IN_SAMPLE, folder / REPORT)
 
 
-def evaluate(folder: Path, data: Path | None, ood: Sequence[Path], device: Device, page: Path | None) -> Figures:
+def evaluate(
+    folder: Path, data: Source | None, ood: Sequence[Source], device: Device, page: Path | None, ray: str | None
+) -> Figures:
     model = Model.open(folder)
-    gate, scorer = model.gate(), Scorer(model, device)
+    gate, scorer = model.gate(), Scorer(model, device, ray)
     if page and page.suffix != ".html":
         raise DemurError(f"The report {page} must end in .html. The JSON file is written beside it.")
-    scored = scorer.own("test") if data is None else scorer.score(data, labelled=True)[1]
+    with connected(ray) if ray and (data or ood) else nullcontext():
+        scored = scorer.own("test") if data is None else scorer.score(data, labelled=True)[1]
+        others = score_ood(scorer, ood)
     if data and (seen := _manifest(model, "train", "tune")):
         scored = without_seen(scored, seen, "were used to train or tune the model")
     if data and (offered := Scored.read(model, gate.policy.evidence.data)):
         used = offered.catalog
-        if refused := _manifest(model, *_NEVER_CALIBRATE):
+        if gate.policy.evidence.data != "calibrate" and (refused := _manifest(model, *_NEVER_CALIBRATE)):
             used = used.take(np.flatnonzero(~used.related_to(refused)))
         scored = without_seen(scored, used, "were used to calibrate this policy")
-    return report_on(model, gate, scored, score_ood(scorer, ood), ON_TEST, page or folder / EVALUATION)
+    return report_on(model, gate, scored, others, ON_TEST, page or folder / EVALUATION)
 
 
 def calibrate_file(

@@ -12,11 +12,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from demur.calibration import summary
 from demur.calibration.charts import draw_charts
-from demur.core.cache import content_digest
 from demur.core.decode import data_url, read_bytes, thumbnail
 from demur.core.errors import DemurError
 from demur.core.files import write_text
 from demur.core.policy import Decisions
+from demur.core.reading import content_digest
 from demur.core.scored import Scored
 from demur.core.sources import read_items
 

@@ -2,42 +2,68 @@
 
 import hashlib
 import os
-import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from demur.core.cache import content_digest, decode_dataset
 from demur.core.catalog import Catalog, class_numbers
+from demur.core.cluster import cluster_map
 from demur.core.console import say
-from demur.core.decode import read_bytes
+from demur.core.decode import read_bytes, resize
 from demur.core.errors import DemurError, ImageError
-from demur.core.model import POLICY, SCORES, Model
+from demur.core.items import TRAIN_ONLY, Item
+from demur.core.model import POLICY, SCORES, Card, Model
+from demur.core.parallel import chunks, ordered_map
 from demur.core.policy import Policy
 from demur.core.predictor import Device, Predictor
-from demur.core.probes import probe_images
+from demur.core.probes import check_same_outputs, probe_images
+from demur.core.reading import Seen, Skipped, catalogue, content_digest, open_item
 from demur.core.scored import Scored, scored_files
 from demur.core.scores import Outputs
-from demur.core.sources import TRAIN_ONLY, read_items
+from demur.core.sources import read_items, read_shards
+from demur.core.storage import Source
 
 _KEPT_DATASETS = 20
 
 
+@dataclass(frozen=True)
+class _Part:
+    outcomes: list[Seen | Skipped]
+    outputs: list[Outputs]
+    probes: Outputs
+
+
+class _Network:
+    """From items to outputs, in this process or in one of Ray's."""
+
+    def __init__(self, graph: bytes, card: Card, device: Device) -> None:
+        self._preprocess = card.preprocess
+        self.predictor = Predictor(graph, device, threads=1, batch=card.batch)
+        self.probes = self.predictor.run(probe_images(card.preprocess))
+
+    def __call__(self, items: Iterable[Item]) -> _Part:
+        part = _Part([], [], self.probes)
+        for batch in chunks(items, self.predictor.batch_size):
+            pixels = []
+            for outcome, image in (open_item(item, self._preprocess) for item in batch):
+                part.outcomes.append(outcome)
+                pixels += [] if image is None else [resize(image, self._preprocess)]
+            part.outputs.extend([self.predictor.run(np.array(pixels))] if pixels else [])
+        return part
+
+
 class Scorer:
-    def __init__(self, model: Model, device: Device) -> None:
+    def __init__(self, model: Model, device: Device, ray: str | None = None) -> None:
         self.model = model
-        self._graph = model.graph()
-        self._device = device
+        self._make_network = partial(_Network, model.graph(), model.card, device)
+        self._device, self._ray = device, ray
 
     @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self._graph, self._device, batch=self.model.card.batch)
-
-    @cached_property
-    def _probes(self) -> Outputs:
-        return self._predictor.run(probe_images(self.model.card.preprocess))
+    def _network(self) -> _Network:
+        return self._make_network()
 
     def own(self, split: str) -> Scored:
         """One of the splits that export scored."""
@@ -46,35 +72,74 @@ class Scorer:
             raise DemurError(f"{self.model.path} has no {split} split of its own. Give labelled images as DATA.")
         return scored
 
-    def score(self, data: Path, labelled: bool) -> tuple[str, Scored]:
+    def score(self, data: Source, labelled: bool) -> tuple[str, Scored]:
         """The scores, and their name in the cache. Other content, or hardware that computes otherwise, misses it."""
-        state = hashlib.sha256(self.model.id.encode() + self._probes.logits.tobytes())
-        labels = set()
-        for item in read_items(data, labelled):
-            if labelled and item.split == TRAIN_ONLY:
-                raise DemurError(
-                    f"{data} holds images marked {TRAIN_ONLY}. Reviewed rejects are a biased sample, and say nothing "
-                    "about accepted images. Use the sample.parquet that 'demur review export' writes."
-                )
-            if not item.ignored:
-                labels.add(item.label)
-                with suppress(ImageError):
-                    digest = content_digest(read_bytes(item.content))
-                    state.update("\0".join((item.name, item.label, item.group, digest)).encode())
-        if labelled:
-            class_numbers(list(labels), self.model.card.classes, data)
-        name = f"data-{state.hexdigest()[:16]}"
-        if cached := Scored.read(self.model, name):
-            say(f"{data}: {len(cached.catalog):,} images, scored before")
-            return name, Scored(cached.catalog, cached.outputs, cached.probes, data)
-        with tempfile.TemporaryDirectory() as folder:
-            images = decode_dataset(data, Path(folder) / "pixels", self.model.card.preprocess, labelled)
-            outputs = self._predictor.run_file(images.pixels, f"Scoring {data.name}")
-        scored = Scored(images.catalog, outputs, self._probes, data)
+        if self._ray:  # Looking in the cache would mean reading every image here, which is what Ray is there to avoid.
+            parts = cluster_map(self._make_network, read_shards(data, labelled), self._ray, self._device == "cuda")
+            scored = self._collect(data, labelled, parts)
+            c = scored.catalog
+            name = self._name(scored.probes, zip(c.name, c.label, c.group, c.digest, strict=True))
+        else:
+            name = self._name(self._network.probes, self._contents(data, labelled))
+            if cached := Scored.read(self.model, name):
+                say(f"{data}: {len(cached.catalog):,} images, scored before")
+                return name, replace(cached, source=data)
+            batches = chunks(read_items(data, labelled), self._network.predictor.batch_size)
+            scored = self._collect(data, labelled, ordered_map(self._network, batches))
         if os.access(self.model.path, os.W_OK):
             self._make_room()
             scored.write(self.model, name)
         return name, scored
+
+    def _name(self, probes: Outputs, rows: Iterable[tuple[str, ...]]) -> str:
+        state = hashlib.sha256(self.model.id.encode() + probes.logits.tobytes())
+        for row in rows:
+            state.update("\0".join(row).encode())
+        return f"data-{state.hexdigest()[:16]}"
+
+    def _contents(self, data: Source, labelled: bool) -> Iterator[tuple[str, ...]]:
+        """Each file's name, label, group and digest. The labels are checked before anything is scored."""
+
+        def digested(items: list[Item]) -> list[tuple[str, ...]]:
+            rows: list[tuple[str, ...]] = []
+            for item in items:
+                with suppress(ImageError):
+                    rows.append((item.name, item.label, item.group, content_digest(read_bytes(item.content))))
+            return rows
+
+        def listed() -> Iterator[list[Item]]:
+            for items in chunks((item for item in read_items(data, labelled) if not item.ignored), 64):
+                labels.update((item.label, item.split) for item in items)
+                yield items
+
+        labels: set[tuple[str, str]] = set()
+        yield from (row for rows in ordered_map(digested, listed()) for row in rows)
+        if labelled:
+            self._check_labels(data, labels)
+
+    def _check_labels(self, data: Source, labels_and_splits: set[tuple[str, str]]) -> None:
+        if any(split == TRAIN_ONLY for _, split in labels_and_splits):
+            raise DemurError(
+                f"{data} holds images marked {TRAIN_ONLY}. Reviewed rejects are a biased sample, and say nothing "
+                "about accepted images. Use the sample.parquet that 'demur review export' writes."
+            )
+        class_numbers([label for label, _ in labels_and_splits], self.model.card.classes, data)
+
+    def _collect(self, data: Source, labelled: bool, parts: Iterable[_Part]) -> Scored:
+        outputs: list[Outputs] = []
+        probes: list[Outputs] = []
+
+        def outcomes() -> Iterator[Seen | Skipped]:
+            for part in parts:
+                probes.append(part.probes)
+                if self._ray:
+                    check_same_outputs(probes[0], part.probes)
+                if self._ray and labelled:
+                    self._check_labels(data, {(o.row[1], o.row[3]) for o in part.outcomes if isinstance(o, Seen)})
+                outputs.extend(part.outputs)
+                yield from part.outcomes
+
+        return Scored(catalogue(data, outcomes())[0], Outputs.concatenate(outputs), probes[0], data)
 
     def _make_room(self) -> None:
         policy = self.model.path / POLICY
@@ -92,12 +157,13 @@ def without_seen(scored: Scored, seen: Catalog, why: str) -> Scored:
         raise DemurError(
             f"All {len(known):,} images in {scored.source} {why}. Give images that the model has not seen."
         )
-    if known.any():
-        say(f"Left out {known.sum():,} of {len(known):,} images in {scored.source}: they {why}")
+    if not known.any():
+        return scored
+    say(f"Left out {known.sum():,} of {len(known):,} images in {scored.source}: they {why}")
     return scored.take(np.flatnonzero(~known))
 
 
-def check_readable(data: Path) -> None:
+def check_readable(data: Source) -> None:
     """Fail now, and not after training, if `data` lists no images."""
     if all(item.ignored for item in read_items(data, labelled=False)):
         raise DemurError(f"{data} holds no images.")

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from demur.commands.options import DeviceName, ModelFolder, ModelOutput, OodSets, class_names, print_figures
+from demur.commands.options import DeviceName, ModelFolder, ModelOutput, OodSets, RayAddress, class_names, print_figures
 from demur.core.errors import DemurError
+from demur.core.storage import locate, locate_all
 
 app = Typer()
 
@@ -17,7 +18,7 @@ _CLASSES = "Names with commas, or a file with one on each line."
 @app.command()
 def calibrate(
     model: Annotated[Path | None, Argument(metavar="MODEL", help="A model folder.")] = None,
-    data: Annotated[Path | None, Argument(metavar="[DATA]", help="By default, the model's calibrate split.")] = None,
+    data: Annotated[str | None, Argument(metavar="[DATA]", help="By default, the model's calibrate split.")] = None,
     tpr: Annotated[float, Option(help="The share of good images that passes each flag.")] = 0.95,
     confidence: Annotated[float | None, Option(metavar="C", help="Keep the promise with this probability.")] = None,
     max_error: Annotated[float | None, Option(metavar="E", help="Certify the error among accepted images.")] = None,
@@ -31,6 +32,7 @@ def calibrate(
     classes: Annotated[str | None, Option(help=f"With --logits. {_CLASSES}")] = None,
     as_json: AsJson = False,
     device: DeviceName = "auto",
+    ray: RayAddress = None,
 ) -> None:
     """Fit the thresholds, and make them the current policy."""
     from demur.calibration import job
@@ -38,11 +40,11 @@ def calibrate(
 
     wanted = {"tpr": tpr, "confidence": confidence, "max_error": max_error, "review_budget": review_budget}
     target = Target.checked({**wanted, "per_class": per_class}, "Targets are fractions, such as 0.95")
-    if logits and not data and not (model and output):
-        folder = output or model or Path("policy")
-        figures = job.calibrate_file(logits, folder, target, class_names(classes) if classes else None, ood or ())
+    if logits and not (data or ray or (model and output)):
+        folder, names = output or model or Path("policy"), class_names(classes) if classes else None
+        figures = job.calibrate_file(logits, folder, target, names, [Path(file) for file in ood or ()])
     elif model and not (logits or output or classes):
-        folder, figures = model, job.calibrate(model, data, target, ood or (), device)
+        folder, figures = model, job.calibrate(model, locate(data), target, locate_all(ood), device, ray)
     else:
         raise DemurError("Use 'demur calibrate MODEL [DATA]' or 'demur calibrate --logits FILE -o DIR'.")
     print_figures(figures, folder / "report.html", as_json)
@@ -51,19 +53,20 @@ def calibrate(
 @app.command()
 def evaluate(
     model: ModelFolder,
-    data: Annotated[Path | None, Argument(metavar="[DATA]", help="By default, the model's test split.")] = None,
+    data: Annotated[str | None, Argument(metavar="[DATA]", help="By default, the model's test split.")] = None,
     ood: OodSets = None,
     require: Annotated[list[str] | None, Option(metavar="BOUND", help="Fail unless: 'accepted_error<=2%'.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="The page. [MODEL/evaluation.html]")] = None,
     as_json: AsJson = False,
     device: DeviceName = "auto",
+    ray: RayAddress = None,
 ) -> None:
     """Measure the current policy on images that it has not seen."""
     from demur.calibration import job
     from demur.calibration.requirements import Requirement, check_requirements
 
     requirements = [Requirement.parse(text) for text in require or ()]
-    figures = job.evaluate(model, data, ood or (), device, report)
+    figures = job.evaluate(model, locate(data), locate_all(ood), device, report, ray)
     print_figures(figures, report or model / "evaluation.html", as_json)
     check_requirements(requirements, figures)
 

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-Data = Annotated[Path, Argument(metavar="DATA", help="Class folders, a path,label CSV, or Parquet.")]
+Data = Annotated[str, Argument(metavar="DATA", help="Class folders, a path,label CSV, or Parquet: local or s3://.")]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
 ModelOutput = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model folder to write.")]
 DeviceName = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Asking for cuda and not getting it is an error.")]
-OodSets = Annotated[list[Path] | None, Option(metavar="DATA", help="Images of no class, to report on. Repeatable.")]
+OodSets = Annotated[list[str] | None, Option(metavar="DATA", help="Images of no class, to report on. Repeatable.")]
+RayAddress = Annotated[str | None, Option(metavar="local|ADDRESS", help="Score the images on a Ray cluster.")]
 Host = Annotated[str, Option(help="The address to listen on.")]
 Port = Annotated[int, Option(min=1, max=65535, metavar="N", help="The port to listen on.")]
 

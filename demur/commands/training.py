@@ -7,14 +7,15 @@ from typer import Argument, Option, Typer
 
 from demur.commands.options import Data, DeviceName, ModelOutput, OodSets, print_figures
 from demur.core.errors import DemurError, require_extras
+from demur.core.storage import locate, locate_all
 
 app = Typer()
 
 RecipeName = Annotated[str, Option(metavar="NAME|FILE", help="default, fast, best, small, ... or a TOML file.")]
 Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the recipe: train.epochs=5.")]
-Background = Annotated[Path | None, Option(metavar="DATA", help="Unrelated images, for Outlier Exposure.")]
-ExtraClasses = Annotated[Path | None, Option(metavar="DATA", help="Real extra classes, with mixing.method=real.")]
-Additions = Annotated[list[Path] | None, Option(metavar="DATA", help="Labelled images that only train. Repeatable.")]
+Background = Annotated[str | None, Option(metavar="DATA", help="Unrelated images, for Outlier Exposure.")]
+ExtraClasses = Annotated[str | None, Option(metavar="DATA", help="Real extra classes, with mixing.method=real.")]
+Additions = Annotated[list[str] | None, Option(metavar="DATA", help="Labelled images that only train. Repeatable.")]
 SplitsFrom = Annotated[Path | None, Option(metavar="MODEL", help="Keep each image in the split that it had there.")]
 Seed = Annotated[int, Option(metavar="N", help="Decides the splits and the training.")]
 Restart = Annotated[bool, Option("--restart", help="Discard an interrupted run instead of resuming it.")]
@@ -89,8 +90,10 @@ def train(
     require_extras("train")
     from demur.training import inputs, job
 
-    settings = _settings(changes)
-    given = inputs.Job(data, recipe, settings, background, extra_classes, splits_from, seed, device, restart, add or ())
+    datasets = locate(background), locate(extra_classes)
+    given = inputs.Job(
+        locate(data), recipe, _settings(changes), *datasets, splits_from, seed, device, restart, locate_all(add)
+    )
     if job.train(given, output):
         print(output)
 
@@ -98,7 +101,7 @@ def train(
 @app.command()
 def resample(
     data: Data,
-    background: Annotated[Path, Option(metavar="DATA", help="The pool of unrelated images.")],
+    background: Annotated[str, Option(metavar="DATA", help="The pool of unrelated images.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write the subset.")],
     rate: Annotated[float, Option(help="The share of the pool to keep.")] = 0.1,
     recipe: RecipeName = "default",
@@ -112,7 +115,8 @@ def resample(
     from demur.training import inputs, job
 
     settings = {"background.rate": rate, **_settings(changes)}
-    if job.resample(inputs.Job(data, recipe, settings, background, seed=seed, device=device, restart=restart), output):
+    given = inputs.Job(locate(data), recipe, settings, locate(background), seed=seed, device=device, restart=restart)
+    if job.resample(given, output):
         print(output)
 
 

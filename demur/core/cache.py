@@ -1,24 +1,22 @@
 """Decode a dataset once, in parallel, into a file that batches are read from."""
 
-import hashlib
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
 
-from demur.core.catalog import Catalog, texts
-from demur.core.console import progress, say
-from demur.core.decode import Preprocess, open_image, read_bytes, resize
-from demur.core.duplicates import FINGERPRINT_BYTES, fingerprint
-from demur.core.errors import DemurError, ImageError
+from demur.core.catalog import Catalog
+from demur.core.decode import Preprocess, resize
+from demur.core.items import TRAIN_ONLY, Item
 from demur.core.parallel import chunks, ordered_map
-from demur.core.sources import TRAIN_ONLY, Item, read_items
-
-MAX_UNREADABLE = 0.05
+from demur.core.reading import Seen, Skipped, catalogue, open_item
+from demur.core.sources import read_items
+from demur.core.storage import Source
 
 
 @dataclass(frozen=True)
@@ -68,19 +66,6 @@ class Images:
         return Images(self.catalog.take(rows), self.pixels.take(rows), self.native_side, self.skipped)
 
 
-@dataclass(frozen=True)
-class _Decoded:
-    pixels: np.ndarray
-    resized: bool
-    digest: str
-    fingerprint: bytes
-    side: float
-
-
-def content_digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
 def shrink(image: Image.Image, side: float) -> Image.Image:
     """`image` with no more pixels than a square of this side."""
     scale = min(1.0, side / math.sqrt(image.width * image.height))
@@ -88,21 +73,16 @@ def shrink(image: Image.Image, side: float) -> Image.Image:
     return image.resize(size, Image.Resampling.BICUBIC) if scale < 1 else image
 
 
-def _decode(item: Item, preprocess: Preprocess, max_side: float) -> _Decoded | str:
-    if item.ignored:
-        return item.ignored
-    try:
-        content = read_bytes(item.content)
-        image, (width, height) = open_image(content, preprocess)
-    except ImageError as error:
-        return str(error)
+def _decode(item: Item, preprocess: Preprocess, max_side: float) -> tuple[Seen | Skipped, np.ndarray | None, bool]:
+    outcome, image = open_item(item, preprocess)
+    if image is None:
+        return outcome, None, False
     small = shrink(image, max_side)
     resized = small.width * small.height >= preprocess.width * preprocess.height
-    pixels = resize(small, preprocess) if resized else np.asarray(small)
-    return _Decoded(pixels, resized, content_digest(content), fingerprint(image), math.sqrt(width * height))
+    return outcome, resize(small, preprocess) if resized else np.asarray(small), resized
 
 
-def _with_additions(data: Path, labelled: bool, additions: Sequence[Path]) -> Iterator[Item]:
+def _with_additions(data: Source, labelled: bool, additions: Sequence[Source]) -> Iterator[Item]:
     yield from read_items(data, labelled)
     for path in additions:
         yield from (
@@ -111,60 +91,27 @@ def _with_additions(data: Path, labelled: bool, additions: Sequence[Path]) -> It
 
 
 def decode_dataset(
-    data: Path,
+    data: Source,
     path: Path,
     preprocess: Preprocess,
     labelled: bool,
     max_side: float = math.inf,
-    additions: Sequence[Path] = (),
+    additions: Sequence[Source] = (),
 ) -> Images:
     """Decode `data` into the file `path`, naming what is skipped.
 
     Images larger than `max_side` are shrunk to it. Those of `additions` follow, marked as only for training.
     """
-    items = _with_additions(data, labelled, additions)
-    columns: list[list[str]] = [[], [], [], [], []]
-    layout, sides, prints, skipped, unreadable = [], [], bytearray(), [], 0
+    batches, layout = chunks(_with_additions(data, labelled, additions), 16), array("q")
 
-    def work(chunk: list[Item]) -> list[tuple[Item, _Decoded | str]]:
-        return [(item, _decode(item, preprocess, max_side)) for item in chunk]
+    def stored(file: BinaryIO) -> Iterator[Seen | Skipped]:
+        for batch in ordered_map(lambda items: [_decode(item, preprocess, max_side) for item in items], batches):
+            for outcome, pixels, resized in batch:
+                if pixels is not None:
+                    layout.extend((file.tell(), *pixels.shape[:2], resized))
+                    file.write(pixels.tobytes())
+                yield outcome
 
-    results = (pair for chunk in ordered_map(work, chunks(items, 16)) for pair in chunk)
     with path.open("wb") as file:
-        for item, result in progress(results, f"Reading {data.name}"):
-            if isinstance(result, str):
-                skipped.append((item.name, result))
-                unreadable += not item.ignored
-                continue
-            for column, value in zip(
-                columns, (item.name, item.label, item.group, item.split, result.digest), strict=True
-            ):
-                column.append(value)
-            layout.append((file.tell(), *result.pixels.shape[:2], result.resized))
-            sides.append(result.side)
-            prints += result.fingerprint
-            file.write(result.pixels.tobytes())
-
-    say(f"{data}: {len(layout) + len(skipped):,} files seen, {len(layout):,} read, {len(skipped):,} skipped")
-    show_skipped(skipped)
-    if unreadable > MAX_UNREADABLE * (unreadable + len(layout)):
-        raise DemurError(
-            f"{unreadable:,} of the {unreadable + len(layout):,} images in {data} cannot be read, over the limit of "
-            f"{MAX_UNREADABLE:.0%}. Repair or remove the files listed above."
-        )
-    if not layout:
-        raise DemurError(f"{data} holds no images.")
-    name, label, group, split, digest = map(texts, columns)
-    catalog = Catalog(name, label, group, split, digest, np.frombuffer(prints, np.uint8).reshape(-1, FINGERPRINT_BYTES))
-    return Images(catalog, PixelFile(path, np.array(layout, np.int64), preprocess), float(np.median(sides)), skipped)
-
-
-def show_skipped(skipped: Iterable[tuple[str, str]], per_reason: int = 10) -> None:
-    counts: Counter[str] = Counter()
-    for name, reason in skipped:
-        counts[reason] += 1
-        if counts[reason] <= per_reason:
-            say(f"  skipped {name}: {reason}")
-    for reason, count in counts.items():
-        if count > per_reason:
-            say(f"  skipped {count - per_reason:,} more: {reason}")
+        catalog, side, skipped = catalogue(data, stored(file))
+    return Images(catalog, PixelFile(path, np.array(layout, np.int64).reshape(-1, 4), preprocess), side, skipped)

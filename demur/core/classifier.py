@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 from PIL import Image
-from threadpoolctl import ThreadpoolController
 
 from demur.core.decode import MAX_PIXELS, ImageInput, decode
 from demur.core.errors import ImageError
 from demur.core.model import Model
-from demur.core.parallel import chunks, ordered_map
+from demur.core.parallel import chunks, one_blas_thread, ordered_map
+from demur.core.policy import Gate
 from demur.core.predictor import Device, Predictor
 
 Prediction = dict[str, Any]
@@ -21,10 +20,13 @@ Prediction = dict[str, Any]
 class Classifier:
     """What `demur.load` returns. Safe to call from several threads."""
 
-    def __init__(self, folder: str | os.PathLike[str], device: Device = "auto", threads: int | None = None) -> None:
-        self.model = Model.open(folder)
-        self.gate = self.model.gate()
-        self.predictor = Predictor(self.model.graph(), device, threads, self.model.card.batch)
+    def __init__(self, model: Model, gate: Gate, predictor: Predictor) -> None:
+        self.model, self.gate, self.predictor = model, gate, predictor
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str], device: Device = "auto", threads: int | None = None) -> Self:
+        model = Model.open(folder)
+        return cls(model, model.gate(), Predictor(model.graph(), device, threads, model.card.batch))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -49,14 +51,9 @@ class Classifier:
 
     def stream(self, images: Iterable[ImageInput]) -> Iterator[Prediction]:
         """Predictions in order, computed on all CPUs, reading only a little ahead."""
-        # NumPy's own threads would spin after each small product, and take a third of the CPU from the network.
-        with self._blas.limit(limits=1):
+        with one_blas_thread():
             for batch in ordered_map(self.predict_batch, chunks(images, self.predictor.batch_size)):
                 yield from batch
-
-    @cached_property
-    def _blas(self) -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
 
     def predict_batch(self, images: Sequence[ImageInput], max_pixels: int = MAX_PIXELS) -> list[Prediction]:
         """One forward pass, on the calling thread."""

@@ -3,8 +3,7 @@
 import base64
 import io
 import os
-from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pi_heif
@@ -13,13 +12,14 @@ from pydantic import Field, PositiveInt
 
 from demur.core.errors import ImageError
 from demur.core.records import Record
+from demur.core.storage import S3Path
 
 MAX_BYTES = 64 * 2**20
 MAX_PIXELS = 80_000_000
 # Pillow knows more, but some of its readers start other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "GIF", "BMP", "PPM")
 
-ImageInput: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+ImageInput: TypeAlias = str | os.PathLike[str] | bytes | S3Path | Image.Image | np.ndarray
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -54,18 +54,21 @@ def too_many_bytes() -> ImageError:
     return ImageError("too_large", f"The file is larger than the limit of {MAX_BYTES // 2**20} MiB.")
 
 
-def read_bytes(source: str | os.PathLike[str] | bytes) -> bytes:
+def read_bytes(source: str | os.PathLike[str] | bytes | S3Path) -> bytes:
     """An image file's content, within the size limit."""
     if isinstance(source, bytes):
         if len(source) > MAX_BYTES:
             raise too_many_bytes()
         return source
     try:
-        if os.stat(source).st_size > MAX_BYTES:
-            raise too_many_bytes()
-        return Path(source).read_bytes()
+        file: Any = source.open("rb") if isinstance(source, S3Path) else open(source, "rb")  # noqa: SIM115
+        with file:
+            if (file.size() if isinstance(source, S3Path) else os.fstat(file.fileno()).st_size) > MAX_BYTES:
+                raise too_many_bytes()
+            return file.read()
     except (OSError, ValueError) as error:
-        raise ImageError("unreadable", f"The file cannot be opened: {getattr(error, 'strerror', error)}.") from None
+        cause = getattr(error, "strerror", None) or error
+        raise ImageError("unreadable", f"The file cannot be opened: {cause}.") from None
 
 
 def _too_many_pixels(limit: int) -> ImageError:
@@ -123,7 +126,7 @@ def _open(source: ImageInput) -> Image.Image:
         # A JPEG that the caller has opened but not loaded takes the same reduced decode as its file.
         source.fp.seek(0)
         source = source.fp.read()
-    if not isinstance(source, str | bytes | os.PathLike):
+    if not isinstance(source, str | bytes | os.PathLike | S3Path):
         raise ImageError("not_an_image", f"Expected a path, bytes, a PIL image or an array, not {type(source)}.")
     content = read_bytes(source)
     if not content:

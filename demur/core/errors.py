@@ -6,6 +6,7 @@ _EXTRAS = {
     "train": ("torch", "torchvision", "timm", "onnxscript"),
     "serve": ("bentoml", "sqlalchemy"),
     "cpu": ("onnxruntime",),
+    "ray": ("ray",),
 }
 
 

@@ -5,9 +5,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,6 +25,16 @@ def usable_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
         if quota != "max":
             count = min(count, math.ceil(int(quota) / int(period)))
     return count
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Stop NumPy's own threads, for good or for a `with` block. Beside a network, they only spin."""
+    return _blas().limit(limits=1)
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -94,14 +94,15 @@ class Decisions:
         return ~(self.misclassification | self.ood)
 
 
+def threshold_for(threshold: float | tuple[float, ...], predicted: np.ndarray) -> float | np.ndarray:
+    return np.array(threshold)[predicted] if isinstance(threshold, tuple) else threshold
+
+
 def decide(scores: Scores, thresholds: Thresholds) -> Decisions:
     """A flag is raised unless `score >= threshold`, so NaN goes to review."""
-
-    def passes(score: np.ndarray, threshold: float | tuple[float, ...]) -> np.ndarray:
-        return score >= (np.array(threshold)[scores.predicted] if isinstance(threshold, tuple) else threshold)
-
-    sure = passes(scores.correct, thresholds.correct)
-    return Decisions(scores, ~sure, ~passes(scores.in_distribution, thresholds.in_distribution))
+    sure = scores.correct >= threshold_for(thresholds.correct, scores.predicted)
+    familiar = scores.in_distribution >= threshold_for(thresholds.in_distribution, scores.predicted)
+    return Decisions(scores, ~sure, ~familiar)
 
 
 class Evidence(Record):

@@ -4,7 +4,7 @@ import numpy as np
 
 from demur.core.decode import Preprocess
 from demur.core.errors import DemurError
-from demur.core.policy import Decisions, Gate, Probes, Scores, Thresholds
+from demur.core.policy import Decisions, Gate, Probes, Scores, Thresholds, threshold_for
 from demur.core.scores import Outputs
 
 _COUNT = 4
@@ -27,7 +27,7 @@ def record_probes(probes: Scores, calibration: Decisions, thresholds: Thresholds
     scores = calibration.scores
 
     def tolerance(values: np.ndarray, threshold: float | tuple[float, ...]) -> float:
-        gaps = np.abs(values - (np.array(threshold)[scores.predicted] if isinstance(threshold, tuple) else threshold))
+        gaps = np.abs(values - threshold_for(threshold, scores.predicted))
         return float(np.clip(np.nanquantile(gaps, 2 * _MOVABLE_SHARE), _ROUNDING, 1))
 
     return Probes(
@@ -38,6 +38,12 @@ def record_probes(probes: Scores, calibration: Decisions, thresholds: Thresholds
             tolerance(scores.in_distribution, thresholds.in_distribution),
         ),
     )
+
+
+def check_same_outputs(first: Outputs, other: Outputs) -> None:
+    """Refuse if two machines' outputs for `probe_images` differ by more than rounding."""
+    if np.abs(first.logits - other.logits).mean() > _ROUNDING:
+        raise DemurError("The cluster's workers compute different scores. Run on workers with one kind of hardware.")
 
 
 def check_probes(gate: Gate, outputs: Outputs) -> None:

@@ -11,6 +11,7 @@ from demur.core.errors import DemurError
 from demur.core.files import replacing
 from demur.core.model import SCORES, Model
 from demur.core.scores import Outputs
+from demur.core.storage import Source, locate
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Scored:
     outputs: Outputs
     probes: Outputs
     """The outputs for `probe_images`, on the hardware that computed the others."""
-    source: Path
+    source: Source
     """Where the images were. Reports fetch their few thumbnails from there while it lasts."""
 
     def take(self, rows: np.ndarray) -> Self:
@@ -42,7 +43,7 @@ class Scored:
             content = dict(file)
         if content.pop("model") != model.id:
             raise DemurError(f"{arrays} holds the scores of another model or other preprocessing. Give DATA instead.")
-        source = Path(str(content.pop("source")))
+        source = locate(str(content.pop("source")))
         probes = {key.removeprefix("probe_"): content.pop(key) for key in list(content) if key.startswith("probe_")}
         return cls(Catalog.read(catalog), Outputs(**content), Outputs(**probes), source)
 

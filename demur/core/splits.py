@@ -7,8 +7,8 @@ from pydantic import Field, PositiveInt, model_validator
 
 from demur.core.catalog import Catalog
 from demur.core.duplicates import components, same_key
+from demur.core.items import TRAIN_ONLY
 from demur.core.records import Record
-from demur.core.sources import TRAIN_ONLY
 
 SPLITS = ("train", "tune", "calibrate", "test")
 DROPPED = "dropped"

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 from demur.core.errors import DemurError
+from demur.core.storage import Source
 
 _HEADER_WITHIN = 30
 
@@ -17,7 +17,7 @@ def clean_name(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\0", "").strip()
 
 
-def text_lines(path: Path) -> Iterator[str]:
+def text_lines(path: Source) -> Iterator[str]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             yield from file
@@ -29,7 +29,7 @@ def text_lines(path: Path) -> Iterator[str]:
 class Sheet:
     """A CSV file whose header has been found."""
 
-    path: Path
+    path: Source
     delimiter: str
     header_line: int
     columns: list[str]
@@ -61,7 +61,7 @@ class Sheet:
             raise DemurError(f"{self.path}, line {self.header_line + reader.line_num}: {error}.") from None
 
 
-def open_sheet(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> Sheet:
+def open_sheet(path: Source, is_header: Callable[[list[str]], bool], expected: str) -> Sheet:
     """Find the first line whose lower-cased cells satisfy `is_header`, past any title rows."""
     for number, line in enumerate(islice(text_lines(path), _HEADER_WITHIN), 1):
         splits = {d: next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for d in ",;\t|"}

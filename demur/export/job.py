@@ -14,6 +14,7 @@ from demur.core.probes import probe_images
 from demur.core.scored import Scored
 from demur.core.scores import Gaussians
 from demur.core.splits import balanced_sample
+from demur.core.storage import locate
 from demur.export.graph import check_against_torch, trace
 from demur.export.quantise import affordable, cost, halve, quantise
 from demur.networks.run import TRAIN_FEATURES, open_finished
@@ -78,5 +79,5 @@ def export(run_folder: Path, folder: Path, device: Device = "auto") -> Model:
     for split in ("tune", "calibrate", "test"):
         rows = catalog.rows(split)
         scored = outputs.get(split) or predictor.run_file(pixels.take(rows), f"Scoring the {split} split")
-        Scored(catalog.take(rows), scored, probes, run.source).write(model, split)
+        Scored(catalog.take(rows), scored, probes, locate(run.source)).write(model, split)
     return model

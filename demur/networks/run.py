@@ -34,7 +34,7 @@ class Run(Record):
     ood: tuple[OodScore, ...]
     recipe: dict[str, Any]
     seed: int
-    source: Path
+    source: str
     data: dict[str, str]
     """A hash of each dataset, so that a resumed run can tell that nothing has changed."""
 

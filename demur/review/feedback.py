@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from demur.core.errors import DemurError
 from demur.core.files import replacing_folder
+from demur.core.items import TRAIN_ONLY
 from demur.core.parquet import write_images
-from demur.core.sources import TRAIN_ONLY
 from demur.review.queue import Queue
 from demur.review.schema import items
 

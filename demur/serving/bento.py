@@ -89,7 +89,6 @@ def build_service() -> Any:
             return await workers[0].predict(images)
 
     if bentoml.server_context.worker_index is None:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # For the workers, where NumPy's threads would only spin.
         # By default all servers on a machine share one folder of metrics, and each start empties it.
         private = tempfile.mkdtemp(prefix="demur-metrics-")
         atexit.register(shutil.rmtree, private, ignore_errors=True)

@@ -12,7 +12,7 @@ from demur.serving.settings import Settings
 
 
 def check_servable(folder: Path, settings: Settings) -> None:
-    classifier = Classifier(folder, settings.device)
+    classifier = Classifier.open(folder, settings.device)
     check_probes(classifier.gate, classifier.predictor.run(probe_images(classifier.model.card.preprocess)))
     if settings.decision_log:
         settings.decision_log.open("ab").close()

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from demur.core.cache import content_digest
 from demur.core.classifier import Classifier, Prediction
 from demur.core.decode import ImageInput, thumbnail
 from demur.core.errors import DemurError
 from demur.core.files import text_hash
 from demur.core.model import POLICY
+from demur.core.parallel import one_blas_thread
 from demur.core.probes import check_probes, probe_images
+from demur.core.reading import content_digest
 from demur.serving.engine import Engine
 from demur.serving.intake import Intake
 from demur.serving.monitoring import DecisionLog, Metrics, logger
@@ -36,7 +37,8 @@ class Worker:
         self.settings = settings
         self._policy_file = folder / POLICY
         self._policy_version = self._version()
-        self.classifier = Classifier(folder, settings.device, threads=1)
+        one_blas_thread()
+        self.classifier = Classifier.open(folder, settings.device, threads=1)
         self._probe_images = probe_images(self.classifier.model.card.preprocess)
         self._probes = self.classifier.predictor.run(self._probe_images)
         check_probes(self.classifier.gate, self._probes)

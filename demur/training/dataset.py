@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from demur.core.cache import Images, show_skipped
+from demur.core.cache import Images
 from demur.core.catalog import Catalog
 from demur.core.console import few, say
 from demur.core.errors import DemurError
-from demur.core.sources import class_order
+from demur.core.items import class_order
+from demur.core.reading import show_skipped
 from demur.core.splits import DROPPED, SPLITS, SplitShares, assign_splits, related
 
 MIN_PER_CLASS = 10

@@ -13,6 +13,7 @@ from demur.core.console import few
 from demur.core.errors import DemurError
 from demur.core.model import MANIFEST
 from demur.core.predictor import Device
+from demur.core.storage import Source
 from demur.networks.run import PIXELS
 from demur.training.dataset import split_dataset
 from demur.training.feeds import Inputs
@@ -23,16 +24,16 @@ from demur.training.recipe import Recipe
 
 @dataclass(frozen=True)
 class Job:
-    data: Path
+    data: Source
     recipe: str | Path = "default"
     settings: Mapping[str, Any] = field(default_factory=dict)
-    background: Path | None = None
-    extra_classes: Path | None = None
+    background: Source | None = None
+    extra_classes: Source | None = None
     splits_from: Path | None = None
     seed: int = 0
     device: Device = "auto"
     restart: bool = False
-    additions: Sequence[Path] = ()
+    additions: Sequence[Source] = ()
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,9 @@ def decode_job(job: Job, recipe: Recipe, folder: Path) -> Datasets:
     previous = Catalog.read(job.splits_from / MANIFEST) if job.splits_from else None
     images = decode_dataset(job.data, folder / PIXELS, recipe.image.preprocess(), True, additions=job.additions)
     images, classes = split_dataset(images, recipe.splits, job.seed, previous)
-    pool = job.background and load_pool(job.background, images, recipe.background, job.seed, folder / "pool.u8")
+    pool = None
+    if job.background:
+        pool = load_pool(job.background, images, recipe.background, job.seed, folder / "pool.u8")
     return Datasets(images, classes, pool, *_extra_classes(job, recipe, images, classes, folder / "extra.u8"))
 
 

@@ -11,6 +11,7 @@ from demur.core.console import say
 from demur.core.errors import DemurError
 from demur.core.files import file_hash, replacing_folder
 from demur.core.model import CONTACT_SHEET
+from demur.core.storage import Source
 from demur.networks.network import Architecture, Network
 from demur.networks.run import CATALOG, LAYOUT, PIXELS, WEIGHTS, Run, save_tensors
 from demur.training import ranks
@@ -65,8 +66,8 @@ def resample(job: Job, folder: Path) -> bool:
     return True
 
 
-def _pool_source(background: Path) -> Path:
-    return background / SUBSET if (background / SUBSET).is_file() else background
+def _pool_source(background: Source) -> Source:
+    return background / SUBSET if background.is_dir() and (background / SUBSET).exists() else background
 
 
 def _train(job: Job, folder: Path, resample_only: bool) -> _Trained | None:
@@ -116,6 +117,6 @@ def _describe(job: Job, recipe: Recipe, datasets: Datasets) -> Run:
         ood=ood or ("mahalanobis",),
         recipe=recipe.model_dump(mode="json"),
         seed=job.seed,
-        source=job.data.resolve(),
+        source=str(job.data.resolve()),
         data=hashes,
     )

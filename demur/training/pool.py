@@ -17,6 +17,7 @@ from demur.core.files import replacing
 from demur.core.model import CONTACT_SHEET
 from demur.core.parquet import write_images
 from demur.core.sources import read_items
+from demur.core.storage import Source
 from demur.training.hardware import seeded
 from demur.training.recipe import Exposure
 from demur.training.stages import Selection
@@ -26,7 +27,7 @@ SUBSET, POOL_WEIGHTS = "subset.parquet", "weights.parquet"
 _TILE, _TILES = 96, 10
 
 
-def load_pool(data: Path, labelled: Images, exposure: Exposure, seed: int, file: Path) -> Images:
+def load_pool(data: Source, labelled: Images, exposure: Exposure, seed: int, file: Path) -> Images:
     """Decode the pool, no sharper than the labelled images, and without copies of any of them."""
     preprocess = labelled.pixels.preprocess
     pool = decode_dataset(data, file, preprocess, labelled=False, max_side=labelled.native_side)
@@ -57,7 +58,7 @@ def write_contact_sheet(pool: Images, selection: Selection, path: Path) -> None:
         partial.write_bytes(buffer.getvalue())
 
 
-def write_selection(data: Path, pool: Images, selection: Selection, folder: Path) -> None:
+def write_selection(data: Source, pool: Images, selection: Selection, folder: Path) -> None:
     """Every usable image's weight, and the chosen images' original files as a Parquet dataset."""
     names = pool.catalog.name[selection.usable]
     chosen = np.zeros(len(names), bool)
