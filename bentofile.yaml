@@ -4,7 +4,11 @@ name: demur
 include:
   - serving/service.py
   - demur/__init__.py
+  - demur/__main__.py
+  - demur/cli.py
+  - demur/commands/
   - demur/core/
+  - demur/calibration/
   - demur/serving/
   - demur/review/
 exclude:

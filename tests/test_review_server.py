@@ -53,6 +53,8 @@ def test_a_verdict_from_the_keyboard_reaches_the_caller(server, browser):
             page.locator("main[aria-busy=false]").wait_for()
 
         page.locator(".guess img").first.wait_for()
+        page.reload()
+        page.locator(".guess img").first.wait_for()
         assert markup in page.inner_text("#name") and "Unlike the training images" in page.inner_text("#why")
         assert all(label in page.inner_text("#item") for label in CLASSES.values()) and "token" not in page.url
         after(["2"], 2)

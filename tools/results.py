@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,14 @@ DEMUR = (sys.executable, "-m", "demur")
 Row = dict[str, Any]
 
 
-def run_timed(command: Sequence[object]) -> dict[str, float]:
-    """The wall time and peak memory of a command. Its standard output is dropped."""
+def run_timed(
+    command: Sequence[object], env: Mapping[str, str] | None = None, allowed: Container[int] = (0,)
+) -> dict[str, float]:
+    """The times of a command, and the peak memory of its largest process. Its standard output is dropped."""
     start = time.monotonic()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env={**os.environ, **(env or {})})
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) not in allowed:
         raise SystemExit(f"Failed: {' '.join(map(str, command))}")
     cpu = usage.ru_utime + usage.ru_stime
     return {"seconds": time.monotonic() - start, "cpu_seconds": cpu, "peak_gb": usage.ru_maxrss * 1024 / 1e9}

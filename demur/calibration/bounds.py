@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.special import bdtr, betaincinv
 
+from demur.core.arrays import lowest_for_nan
 from demur.core.policy import ACCEPT_ALL
 
 # Batch size and hardware move a score in its last digits. A threshold sits this far below the score that it came
@@ -50,7 +51,7 @@ def passed_interval(count: int, rank: int) -> tuple[float, float]:
 
 def order_threshold(scores: np.ndarray, rank: int) -> float:
     """Just under the `rank`-th smallest score, with NaN lowest. Minus infinity if that one can never pass."""
-    return float(np.partition(np.where(np.isnan(scores), -np.inf, scores), rank - 1)[rank - 1]) - MARGIN
+    return float(np.partition(lowest_for_nan(scores), rank - 1)[rank - 1]) - MARGIN
 
 
 def candidate_thresholds(tune_scores: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from demur.core import metrics
+from demur.core.arrays import lowest_for_nan, rows_by_number
 from demur.core.parallel import ordered_map
 from demur.core.policy import Decisions, Gate
 from demur.core.scores import Outputs, log_odds
@@ -53,17 +54,13 @@ def share(hits: np.ndarray) -> Figure:
     return {"value": float(hits.mean()), "low": low, "high": high, "count": int(hits.sum()), "of": len(hits)}
 
 
-def _lowest_for_nan(scores: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(scores), -np.inf, scores)
-
-
 def _ranked(
     table: Mapping[str, _Ranking], good: np.ndarray, bad: np.ndarray, intervals: bool = True
 ) -> dict[str, Figure]:
     """Each metric, with a bootstrap interval. A large set is resampled at a smaller size, and the spread scaled."""
     if not len(good) or not len(bad):
         return dict.fromkeys(table)
-    good, bad = _lowest_for_nan(good), _lowest_for_nan(bad)
+    good, bad = lowest_for_nan(good), lowest_for_nan(bad)
     values = {name: metric(good, bad) for name, metric in table.items()}
     if not intervals:
         return {name: {"value": value} for name, value in values.items()}
@@ -108,7 +105,7 @@ def _headline(accepted: np.ndarray, right: np.ndarray) -> str:
 
 
 def _classes(classes: tuple[str, ...], labels: np.ndarray, right: np.ndarray, accepted: np.ndarray) -> list[dict]:
-    parts = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels, minlength=len(classes)))[:-1])
+    parts = rows_by_number(labels, len(classes))
     return [
         {
             "label": name,
@@ -124,7 +121,7 @@ def _classes(classes: tuple[str, ...], labels: np.ndarray, right: np.ndarray, ac
 def measure(gate: Gate, judged: Judged, labels: np.ndarray, ood: Mapping[str, Judged]) -> dict[str, Any]:
     policy, decisions, scores = gate.policy, judged.decisions, judged.decisions.scores
     right, accepted, known = scores.predicted == labels, decisions.accepted, scores.in_distribution
-    confidence, softmax = np.nan_to_num(scores.confidence), _lowest_for_nan(judged.softmax)
+    confidence, softmax = np.nan_to_num(scores.confidence), lowest_for_nan(judged.softmax)
     # The baseline gets to accept as many images as the gate does.
     bar = np.sort(softmax)[-accepted.sum()] if accepted.any() else np.inf
     pairs, counts = np.unique(labels * len(policy.classes) + scores.predicted, return_counts=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from demur.calibration.fitting import Labelled, Subject, fit_policy
 from demur.calibration.logits_file import LogitsTable
+from demur.core.duplicates import same_key
 from demur.core.errors import DemurError
 from demur.core.model import CARD
 from demur.core.policy import Gate, Target, as_logits, looks_like_probabilities
@@ -19,9 +20,8 @@ def _tune_rows(table: LogitsTable) -> np.ndarray:
     count = len(table.values)
     units = np.arange(count)
     if table.groups is not None:
-        grouped = np.flatnonzero(table.groups != "")
-        _, first, inverse = np.unique(table.groups[grouped], return_index=True, return_inverse=True)
-        units[grouped] = grouped[first[inverse]]
+        grouped, first = same_key(table.groups)
+        units[grouped] = first
     draws = np.random.default_rng(0).random(count)[units]
     size = max(1, min(MAX_TUNE, round(TUNE_SHARE * count)))
     return draws <= np.partition(draws, size - 1)[size - 1]

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from demur.calibration import bounds
+from demur.core.arrays import rows_by_number
 from demur.core.console import few
 from demur.core.errors import TargetMissed
 from demur.core.policy import ACCEPT_NONE, Scores, Target, Thresholds
@@ -32,8 +33,7 @@ class Sample:
         return len(self.right)
 
     def by_class(self, classes: int) -> list[Self]:
-        order = np.argsort(self.predicted, kind="stable")
-        parts = np.split(order, np.cumsum(np.bincount(self.predicted, minlength=classes))[:-1])
+        parts = rows_by_number(self.predicted, classes)
         return [type(self)(*(column[rows] for column in vars(self).values())) for rows in parts]
 
     def past(self, ood_threshold: float) -> np.ndarray:

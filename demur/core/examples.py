@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from demur.core.arrays import rows_by_number
 from demur.core.cache import PixelFile
 from demur.core.decode import thumbnail
 from demur.core.model import EXAMPLES
@@ -19,7 +20,7 @@ def write_examples(
     from demur.core.parquet import write_images
 
     order = np.argsort(-np.where(logits.argmax(1) == labels, log_odds(logits), -np.inf), kind="stable")
-    rows = np.concatenate([order[labels[order] == label][:PER_CLASS] for label in range(len(classes))])
+    rows = np.concatenate([order[own[:PER_CLASS]] for own in rows_by_number(labels[order])])
     pictures = zip(labels[rows], pixels.stored(rows), strict=True)
     write_images(
         folder / EXAMPLES, (("", thumbnail(image, SIDE), {"label": classes[label]}) for label, image in pictures)

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from demur.core.arrays import lowest_for_nan
+
 
 def _curve(positive: np.ndarray, negative: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How many positives and negatives pass each distinct threshold, strictest first. NaN ranks lowest."""
-    good, bad = (np.sort(np.where(np.isnan(scores), -np.inf, scores)) for scores in (positive, negative))
+    good, bad = (np.sort(lowest_for_nan(scores)) for scores in (positive, negative))
     merged = np.sort(np.concatenate([good, bad]))
     first = np.flatnonzero(np.append(True, merged[1:] != merged[:-1]))
     misses = len(bad) - np.searchsorted(bad, merged[first])

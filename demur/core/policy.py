@@ -207,7 +207,7 @@ class Gate:
         with np.errstate(all="ignore"):
             logits = outputs.logits.astype(np.float64)
             weights = np.exp((logits - logits.max(1, keepdims=True)) / policy.scoring.temperature)
-            top = np.argsort(-logits, axis=1, kind="stable")[:, :TOP_K]
+            top = _top_classes(logits)
             shares = weights[np.arange(len(top))[:, None], top] / weights.sum(1, keepdims=True)
         scores, model = decisions.scores, policy.model and policy.model[:8]
         columns = (top, shares, scores.correct, scores.in_distribution, decisions.misclassification, decisions.ood)
@@ -230,6 +230,15 @@ class Gate:
                 }
             )
         return results
+
+
+def _top_classes(logits: np.ndarray) -> np.ndarray:
+    """N × `TOP_K`, best first and the first of equals first. With many classes, sorting them all takes much longer."""
+    left, top = np.fmax(logits, ACCEPT_ALL), np.empty((len(logits), min(TOP_K, logits.shape[1])), np.int64)
+    for place in range(top.shape[1]):
+        top[:, place] = left.argmax(1)
+        left[np.arange(len(left)), top[:, place]] = -np.inf
+    return top
 
 
 def _number(value: float) -> float | None:

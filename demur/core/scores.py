@@ -7,6 +7,8 @@ from typing import Literal, Self
 
 import numpy as np
 
+from demur.core.arrays import rows_by_number
+
 OodScore = Literal["mahalanobis", "exposure", "softmax", "energy"]
 
 
@@ -70,7 +72,7 @@ class Gaussians:
 
         points = _unit(embedding.astype(np.float64))
         labels = np.unique(labels, return_inverse=True)[1]
-        means = np.stack([points[labels == label].mean(0) for label in range(labels.max() + 1)])
+        means = np.stack([points[rows].mean(0) for rows in rows_by_number(labels)])
         variances, axes = np.linalg.eigh(ledoit_wolf(points - means[labels], assume_centered=True)[0])
         whitening = axes / np.sqrt(np.maximum(variances, 1e-4 * variances.mean() + 1e-12))
         centre = points.mean(0)

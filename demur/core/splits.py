@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
+from demur.core.arrays import rows_by_number
 from demur.core.catalog import Catalog
 from demur.core.duplicates import components, same_key
 from demur.core.items import TRAIN_ONLY
@@ -45,7 +46,7 @@ def deal(units: np.ndarray, labels: np.ndarray, shares: Mapping[str, float], see
     names, wanted = np.array(list(shares), object), np.array(list(shares.values())) / sum(shares.values())
     units = np.unique(units, return_inverse=True)[1]
     classes = np.unique(labels, return_inverse=True)[1]
-    members = np.split(np.argsort(units, kind="stable"), np.cumsum(np.bincount(units))[:-1])
+    members = rows_by_number(units)
     quota = np.outer(np.bincount(classes), wanted)
     filled = np.zeros_like(quota)
     chosen = np.zeros(len(members), np.int64)

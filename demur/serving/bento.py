@@ -20,6 +20,7 @@ from bentoml.models import BentoModel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from demur.core.errors import DemurError
+from demur.core.model import Model
 from demur.serving.preflight import check_servable
 from demur.serving.settings import Settings
 
@@ -46,7 +47,10 @@ class _Front:
 
 
 def build_service() -> Any:
-    """The service for the model that the build argument `model` pins, or else for the folder in DEMUR_MODEL."""
+    """The service for the model that the build argument `model` pins, or for the folder in DEMUR_MODEL.
+
+    With both, the folder must hold that model, and its policies are followed.
+    """
     settings = Settings.from_environment()
     tag = getattr(bentoml.use_arguments(), "model", None)
     if (tag is None and settings.model is None) or (tag and bentoml.Tag.from_taglike(tag).version in (None, "latest")):
@@ -55,7 +59,12 @@ def build_service() -> Any:
     workers = []
 
     def folder() -> Path:
-        return Path(stored.resolve().path if stored else str(settings.model))
+        if stored is None:
+            return Path(str(settings.model))
+        pinned = Path(stored.resolve().path)
+        if settings.model and Model.open(settings.model).id != Model.open(pinned).id:
+            raise DemurError(f"DEMUR_MODEL names {settings.model}, which holds another model than this bento.")
+        return settings.model or pinned
 
     def start(stock: ASGIApp) -> ASGIApp:
         from demur.serving.app import build_app

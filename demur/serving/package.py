@@ -12,7 +12,17 @@ from demur.core.model import CARD, GRAPH, POLICY, Model, statistics_file
 from demur.core.policy import Policy
 from demur.serving import bento
 
-SERVING_CODE = ("demur/__init__.py", "demur/core/", "demur/serving/", "demur/review/")
+# With what `python -m demur calibrate` and `review` need, so that jobs can run in the same image.
+SERVING_CODE = (
+    "demur/__init__.py",
+    "demur/__main__.py",
+    "demur/cli.py",
+    "demur/commands/",
+    "demur/core/",
+    "demur/calibration/",
+    "demur/serving/",
+    "demur/review/",
+)
 
 
 def serving_requirements(gpu: bool) -> list[str]:

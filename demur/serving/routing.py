@@ -18,10 +18,10 @@ Handler = Callable[[Worker, Request, Upload], Awaitable[Response]]
 Guard = Callable[[Worker, Request], None]
 
 
-def require_bearer(request: Request, *secrets: str | None) -> None:
+def require_bearer(request: Request, secret: str | None) -> None:
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     offered = given.strip().encode("latin-1")
-    if scheme.lower() != "bearer" or not any(s and hmac.compare_digest(offered, s.encode()) for s in secrets):
+    if scheme.lower() != "bearer" or not (secret and hmac.compare_digest(offered, secret.encode())):
         message = "Send the right token as 'Authorization: Bearer TOKEN'."
         raise Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
 

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from demur.core.parallel import usable_cpus
 from demur.core.predictor import Device
 from demur.core.records import Record
+from demur.review.queue import Limits
 
 _MAX_WORKERS = 8
 
@@ -24,8 +25,8 @@ class Settings(Record):
     review: str | None = Field(None, repr=False)
     review_token: str | None = Field(None, repr=False)
     audit: float = Field(0.02, ge=0, le=1)
-    review_max_items: PositiveInt = 1_000_000
-    review_max_gb: PositiveFloat = 20
+    review_max_items: PositiveInt = Limits.items
+    review_max_gb: PositiveFloat = Limits.bytes / 2**30
     review_days: PositiveFloat = 90
     webhook: str | None = Field(None, repr=False)
     webhook_secret: str | None = Field(None, repr=False)

@@ -2,7 +2,8 @@
 const $ = (id) => document.getElementById(id);
 const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
 // New for each tab, so that two tabs never hold the same item.
-const reviewer = `page-${crypto.getRandomValues(new Uint32Array(1))[0].toString(16)}`;
+// Kept for the tab's life, so that a reload gets back the item that it held.
+const reviewer = (sessionStorage.reviewer ??= `page-${crypto.getRandomValues(new Uint32Array(1))[0].toString(16)}`);
 const examples = new Map();
 const steps = [];
 let classes = [], matches = [], chosen = 0, item = null, view = "review", busy = false;
