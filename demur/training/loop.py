@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from demur.core.console import progress, say
 from demur.core.errors import DemurError
@@ -21,8 +20,9 @@ from demur.networks.run import load_tensors, save_tensors
 from demur.training import ranks
 from demur.training.feeds import Feed, PixelFeed
 from demur.training.hardware import half_precision, seeded
-from demur.training.mixing import Batch
+from demur.training.losses import batch_losses
 from demur.training.optimizer import build_optimizer, rate_factor
+from demur.training.order import Order
 from demur.training.recipe import Exposure, Schedule
 from demur.training.weights import PoolWeights
 
@@ -35,27 +35,6 @@ class Stage:
     schedule: Schedule
     exposure: Exposure
     pool: PoolWeights | None = None
-
-
-def divergence_from_uniform(logits: Tensor) -> Tensor:
-    """KL(uniform ‖ softmax) for each row."""
-    return logits.logsumexp(1) - logits.mean(1) - math.log(logits.shape[1])
-
-
-def losses(batch: Batch, logits: Tensor, exposure: Tensor | None, known: int) -> tuple[Tensor, Tensor]:
-    """The loss on the labelled images, and each background image's own loss."""
-    real, labelled = len(batch.labels), len(batch.labels) + len(batch.extra_labels)
-
-    def cross_entropy(head: Tensor, labels: Tensor) -> Tensor:
-        if batch.mixup is None:
-            return functional.cross_entropy(head, labels)
-        first, second = (functional.cross_entropy(head, y, reduction="none") for y in (labels, batch.mixup[0]))
-        return torch.lerp(second, first, batch.mixup[1]).mean()
-
-    loss = cross_entropy(logits[:labelled], torch.cat([batch.labels, batch.extra_labels]))
-    if exposure is None:
-        return loss, divergence_from_uniform(logits[labelled:, :known])
-    return loss + cross_entropy(exposure[:real], batch.labels), divergence_from_uniform(exposure[labelled:])
 
 
 def embeddings(feed: Feed, part: str, rows: np.ndarray) -> Iterator[Tensor]:
@@ -95,7 +74,7 @@ def run_stage(stage: Stage, heads: Heads, feed: Feed, seed: int, folder: Path) -
     # A recipe's batch is divided among the processes, so their number changes neither the steps nor the rates.
     padded, pool_size = ranks.whole_shares(size), ranks.whole_shares(round(size * stage.exposure.ratio))
     own, own_pool = ranks.own_share(padded), ranks.own_share(pool_size)
-    key = (seed, zlib.crc32(stage.name.encode()))
+    key, order = (seed, zlib.crc32(stage.name.encode())), Order(count, schedule.focus)
 
     model = learner(heads, feed)
     optimizer = build_optimizer(model[0], heads, schedule)
@@ -110,38 +89,39 @@ def run_stage(stage: Stage, heads: Heads, feed: Feed, seed: int, folder: Path) -
 
     file = folder / f"checkpoint-{stage.name}.pt"
     state: dict[str, Any] = {"step": 0, "error": math.inf, "stalls": 0, "best": None, "average": None}
+    parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "scaler": scaler}
+    arrays = {"losses": order.losses, "chances": order.chances, **({"weights": pool.log} if pool else {})}
     if ranks.from_first(file.is_file):
         state = ranks.from_first(partial(load_tensors, file))
-        model.load_state_dict(state.pop("model"))
-        optimizer.load_state_dict(state.pop("optimizer"))
-        scaler.load_state_dict(state.pop("scaler"))
-        if pool:
-            pool.log = state.pop("weights").numpy()
+        for name, part in parts.items():
+            part.load_state_dict(state.pop(name))
+        for name, array in arrays.items():
+            array[:] = state.pop(name).numpy()
         say(f"Resuming stage '{stage.name}' at step {state['step']:,} of {steps:,}")
 
     ends = [end for end in range(1, steps + 1) if end % per_epoch % _ROUND == 0 or end == steps]
     saved = reported = time.monotonic()
     for end in progress([end for end in ends if end > state["step"]], f"Stage '{stage.name}'"):
         start = state["step"]
-        epoch = start // per_epoch
+        epoch, first = divmod(start, per_epoch)
         # The last batch is filled from the start of the order, so that no image is dropped and no shape changes.
-        order = np.resize(seeded(*key, 0, epoch).permutation(count), (per_epoch, size))
+        rows = np.resize(order.rows(seeded(*key, 0, epoch)), (per_epoch, size))
+        rows = rows[first : first + end - start, np.arange(padded) % size]
         generator = seeded(*key, 1, start, stream=ranks.number())
         drawn = pool.draw(end - start, pool_size, generator) if pool else np.zeros((end - start, 0), np.int64)
         importance = torch.from_numpy(ranks.count() * pool.importance(drawn)[:, own_pool] if pool else drawn).to(device)
-        total = torch.zeros((), device=device)
+        weights = torch.from_numpy(order.weights(rows[:, own])).to(device)
+        total, seen = torch.zeros((), device=device), []
         _training_mode(model, stage)
 
         for i, step in enumerate(range(start, end)):
             for group in optimizer.param_groups:
                 group["lr"] = group["peak"] * rate_factor(schedule, step, steps, epoch, state["stalls"])
-            rows = np.resize(order[step % per_epoch], padded)[own]
-            batch = feed.batch(rows, pool.rows[drawn[i, own_pool]] if pool else drawn[i])
+            batch = feed.batch(rows[i, own], pool.rows[drawn[i, own_pool]] if pool else drawn[i])
             with torch.autocast(device.type, half, enabled=half is not None):
-                logits, exposure = forward(batch.inputs)
-            loss, background = losses(
-                batch, logits.float(), exposure if exposure is None else exposure.float(), heads.known
-            )
+                outputs = forward(batch.inputs)
+            logits, exposure = (None if output is None else output.float() for output in outputs)
+            loss, real, background = batch_losses(batch, logits, exposure, heads.known, weights[i])  # type: ignore[arg-type]
             if pool:
                 loss = loss + stage.exposure.alpha * background @ importance[i]
                 if pool.sharpness:
@@ -155,12 +135,16 @@ def run_stage(stage: Stage, heads: Heads, feed: Feed, seed: int, folder: Path) -
             scaler.update()
             ranks.copy_from_first(statistics)
             total += loss.detach()
+            seen.append(real.detach())
             if schedule.average and step >= (1 - schedule.average) * steps:
                 _update_average(state, floats)
 
         state["step"], mean_loss = end, float(np.mean(ranks.gathered(total.item()))) / (end - start)
         if not math.isfinite(mean_loss):
             raise DemurError(f"Training diverged in epoch {epoch + 1}. Lower train.learning_rate.")
+        order.note(rows, np.concatenate(ranks.gathered(torch.stack(seen).cpu().numpy()), axis=1))
+        if end % per_epoch == 0:
+            order.next_epoch()
         if (end % per_epoch == 0 or end == steps) and (schedule.keep == "best" or schedule.decay == "plateau"):
             if (error := ranks.from_first(partial(tune_error, heads, feed))) < state["error"]:
                 state.update(error=error, best=snapshot(model) if schedule.keep == "best" else None)
@@ -169,11 +153,11 @@ def run_stage(stage: Stage, heads: Heads, feed: Feed, seed: int, folder: Path) -
         if end == steps and (final := state["best"] or state["average"]):
             model.load_state_dict(final, strict=False)
         if not ranks.number() and (end == steps or time.monotonic() - saved >= schedule.checkpoint_seconds):
-            parts = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "scaler": scaler.state_dict()}
-            save_tensors({**state, **parts, "weights": torch.from_numpy(pool.log) if pool else None}, file)
+            tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+            save_tensors({**state, **tensors, **{name: part.state_dict() for name, part in parts.items()}}, file)
             saved = time.monotonic()
         if end == steps or time.monotonic() - reported >= 30:
-            say(f"Stage '{stage.name}': epoch {end / per_epoch:.1f} of {steps / per_epoch:.1f}, loss {mean_loss:.3f}")
+            say(f"Stage '{stage.name}': epoch {end / per_epoch:.2f} of {steps / per_epoch:.2f}, loss {mean_loss:.3f}")
             reported = time.monotonic()
     model.eval()
 

@@ -57,6 +57,7 @@ class Schedule(Record):
     weight_decay: NonNegativeFloat = 0.05
     decay: Literal["cosine", "step", "plateau"] = "cosine"
     clip: PositiveFloat | None = None
+    focus: float = Field(0.0, ge=0, lt=1)
     average: float = Field(0.0, ge=0, lt=1)
     keep: Literal["last", "best"] = "last"
     mixed_precision: bool = True
