@@ -16,6 +16,9 @@ from demur.training.job import train
 
 # Without these, the AWS library asks the cloud's metadata address for a region and for credentials.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_DEFAULT_REGION="us-east-1")
+# Test files run side by side, and their threads would spin against each other.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 

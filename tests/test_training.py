@@ -11,6 +11,8 @@ import pytest
 import timm
 import torch
 import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from support import QUICK, ROOT, cli, clothes, clothes_folder, encode, picture, set_flags, tune_accuracy, write
 
@@ -27,6 +29,8 @@ from demur.training.feeds import FeatureFeed, Inputs
 from demur.training.inputs import Job
 from demur.training.job import resample, train
 from demur.training.mixing import IGNORED, blend, extra_class_count, other_class_partners, pair_class
+from demur.training.muon import orthogonalised
+from demur.training.order import Order
 from demur.training.recipe import BUILT_IN, Augmentation, Exposure, Mixing, Schedule, load_recipe
 from demur.training.weights import PoolWeights, draw_subset
 from tools.servers import wait_for
@@ -91,6 +95,36 @@ def test_small_sets_take_steps_and_evaluation_drops_nothing(count, tmp_path):
     heads = Heads(2, HeadShape(), 2, 0, False)
     loop.run_stage(loop.Stage("s", Schedule(batch_size=32, learning_rate=0.2), Exposure()), heads, feed, 0, tmp_path)
     assert loop.tune_error(heads, feed) == pytest.approx(1 / count)
+
+
+@given(st.lists(st.floats(0, 20, width=32), min_size=2, max_size=200), st.floats(0, 0.95), st.integers(0, 99))
+def test_an_epoch_follows_the_chances_and_its_weights_undo_them(losses, focus, seed):
+    order, everything = Order(len(losses), focus), np.arange(len(losses))
+    assert sorted(order.rows(np.random.default_rng(seed))) == everything.tolist()
+    order.note(everything, np.array(losses, np.float32))
+    order.next_epoch()
+    counts = np.bincount(order.rows(np.random.default_rng(seed)), minlength=len(losses))
+    assert counts.sum() == len(losses) and np.abs(counts - order.chances).max() < 1.001
+    assert order.chances.min() >= (1 - focus) * order.chances.max() * 0.999
+    assert order.chances[np.argmax(losses)] == order.chances.max()
+    np.testing.assert_allclose(order.weights(everything) * order.chances, 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(16, 60), (60, 16)])
+def test_muon_evens_out_the_singular_values_and_keeps_the_directions(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    core = left.T @ orthogonalised(left * torch.logspace(0, -1.3, 16) @ right) @ right.T
+    assert core.diag().min() > 0.6 and core.diag().max() < 1.25 and (core - core.diag().diag()).abs().max() < 1e-3
+
+
+def test_a_pretrained_trunk_judges_the_pool_before_it_is_fine_tuned(data, background, trained_weights, tmp_path):
+    settings = {**BRIEF, "backbone.weights": str(trained_weights), "background.finetune_epochs": 0}
+    train(Job(data, "small", settings, background, device="cpu"), tmp_path)
+    assert {name[0] for name in load_tensors(tmp_path / "checkpoint-weights.pt")["model"]} == {"1"}  # heads only
+    # Export would take these for the fine-tuned trunk's.
+    assert not (tmp_path / "features-train.npy").exists()
+    assert (tmp_path / "hardest-background.png").is_file() and tune_accuracy(tmp_path) > 0.7
 
 
 def test_weights_rise_on_hard_images_and_stay_spread():

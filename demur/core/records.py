@@ -21,6 +21,15 @@ class Record(BaseModel):
             raise DemurError(f"{origin}: {_explain(error)}") from None
 
     @classmethod
+    def check_keys(cls, values: object, origin: object) -> None:
+        """Refuse unknown keys, and let any other fault pass."""
+        try:
+            cls.model_validate(values)
+        except ValidationError as error:
+            if any(fault["type"] == "extra_forbidden" for fault in error.errors()):
+                raise DemurError(f"{origin}: {_explain(error)}") from None
+
+    @classmethod
     def read(cls, path: Path) -> Self:
         try:
             return cls.model_validate_json(path.read_bytes())

@@ -120,11 +120,8 @@ class Recipe(Record):
 def load_recipe(name: str | Path, settings: Mapping[str, Any] | None = None, cuda: bool = False) -> Recipe:
     """A built-in recipe or a TOML file, with `settings` such as `{"train.epochs": 5}` on top."""
     on_cpu, on_cuda = (_read(str(name), Path(), gpu, ()) for gpu in (False, True))
-    try:  # A misspelt key for the other kind of device is an error here too, and not only once it runs there.
-        Recipe.checked(on_cpu if cuda else on_cuda, f"Recipe {name}")
-    except DemurError as error:
-        if "unknown key" in str(error):
-            raise
+    # A misspelt key for the other kind of device is an error here too, and not only once it runs there.
+    Recipe.check_keys(on_cpu if cuda else on_cuda, f"Recipe {name}")
     values = on_cuda if cuda else on_cpu
     for dotted, value in (settings or {}).items():
         for key in reversed(dotted.split(".")):

@@ -8,7 +8,7 @@ resources:
   - calibration.yaml
 images:
   - name: demur
-    newName: registry.example.com/demur
+    newName: my-registry/demur
     newTag: "1"
 configMapGenerator:
   - name: demur
