@@ -216,6 +216,13 @@ def test_background_gives_a_second_head_that_knows_unrelated_images(data, backgr
     assert Image.open(model / "hardest-background.png").width == 960
 
 
+def test_a_random_subset_is_screened_and_gets_a_contact_sheet_too(data, background, frozen, tmp_path, capsys):
+    settings = {**BRIEF, **frozen, "background.finetune_epochs": 0, "background.pool": "random"}
+    train(Job(data, "small", settings, background, device="cpu"), tmp_path)
+    assert "of 40 background images that look like a real class" in capsys.readouterr().err
+    assert Image.open(tmp_path / "hardest-background.png").width == 960
+
+
 def test_resample_screens_the_pool_and_writes_a_reusable_subset(data, background, frozen, tmp_path):
     pool = clothes_folder(tmp_path / "pool", 400, 440, {"Trouser": "member"})
     (pool / "others").symlink_to(background)

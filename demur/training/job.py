@@ -40,7 +40,7 @@ def train(job: Job, folder: Path) -> bool:
     if (trained := _train(job, folder, resample_only=False)) is None:
         return False
     images, pool, selection = trained.datasets.images, trained.datasets.pool, trained.selection
-    if pool and selection and selection.weights.std() > 0:
+    if pool and selection and selection.hardness.any():
         write_contact_sheet(pool, selection, folder / CONTACT_SHEET)
     images.catalog.write(folder / CATALOG)
     np.save(folder / LAYOUT, images.pixels.layout)

@@ -47,10 +47,10 @@ def load_pool(data: Source, labelled: Images, exposure: Exposure, seed: int, fil
 
 
 def write_contact_sheet(pool: Images, selection: Selection, path: Path) -> None:
-    """The 100 heaviest images, heaviest first."""
-    heaviest = selection.usable[np.argsort(-selection.weights, kind="stable")[: _TILES**2]]
-    sheet = Image.new("RGB", (_TILE * _TILES, _TILE * -(-len(heaviest) // _TILES)), "white")
-    for i, pixels in enumerate(pool.pixels.stored(heaviest)):
+    """The 100 hardest images, hardest first."""
+    hardest = selection.usable[np.argsort(-selection.hardness, kind="stable")[: _TILES**2]]
+    sheet = Image.new("RGB", (_TILE * _TILES, _TILE * -(-len(hardest) // _TILES)), "white")
+    for i, pixels in enumerate(pool.pixels.stored(hardest)):
         sheet.paste(Image.fromarray(pixels).resize((_TILE - 2, _TILE - 2)), (i % _TILES * _TILE, i // _TILES * _TILE))
     buffer = io.BytesIO()
     sheet.save(buffer, "PNG")

@@ -30,6 +30,8 @@ class Selection:
     """One for each usable row, with mean 1."""
     chosen: np.ndarray
     """Positions in `usable`."""
+    hardness: np.ndarray
+    """For each usable row: its learnt weight or, failing that, how much it looks like a real class."""
 
 
 def train_stages(
@@ -53,7 +55,7 @@ def train_stages(
         changes = {"epochs": exposure.finetune_epochs, "learning_rate": schedule.learning_rate * exposure.finetune_rate}
         schedule = schedule.model_copy(update={**changes, "min_steps": 0})
 
-    usable = ranks.from_first(lambda: _screened(judge, exposure, folder / "screened.npy"))
+    usable, familiarity = ranks.from_first(lambda: _screened(judge, exposure, folder / "familiarity.npy"))
     resampling = exposure.pool == "resampled"
     size = exposure.kept(len(feed.data.pool)) if resampling else len(usable)
     weights = PoolWeights(usable, exposure.sharpness)
@@ -68,15 +70,16 @@ def train_stages(
     say(f"Training against {len(chosen):,} background images ({exposure.pool})")
     if not resample_only:
         run_stage(Stage("exposure", schedule, exposure, PoolWeights(usable[chosen], None)), heads, feed, seed, folder)
-    return Selection(usable, np.exp(weights.log) / np.exp(weights.log).mean(), chosen)
+    hardness = weights.log if weights.log.any() else familiarity
+    return Selection(usable, np.exp(weights.log) / np.exp(weights.log).mean(), chosen, hardness)
 
 
-def _screened(feed: Feed, exposure: Exposure, file: Path) -> np.ndarray:
-    """The pool without the images that look more like a real class than `exposure.screen` of the tune split does."""
+def _screened(feed: Feed, exposure: Exposure, file: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The pool's rows that look less like a real class than `exposure.screen` of the tune split, and their scores."""
     assert feed.data.pool is not None
     rows = np.arange(len(feed.data.pool))
     if exposure.screen == 1:
-        return rows
+        return rows, np.zeros(len(rows))
     if not file.is_file():
         sample = balanced_sample(feed.data.labels)
         gaussians = Gaussians.fit(
@@ -89,9 +92,10 @@ def _screened(feed: Feed, exposure: Exposure, file: Path) -> np.ndarray:
 
         bar = np.quantile(familiarity("tune", len(feed.data.tune_labels)), exposure.screen)
         with replacing(file) as partial:
-            np.save(partial, rows[familiarity("pool", len(rows)) < bar])
-    usable = np.load(file)
+            np.save(partial, familiarity("pool", len(rows)) - bar)
+    scores = np.load(file)
+    usable = rows[scores < 0]
     say(f"Left out {len(rows) - len(usable):,} of {len(rows):,} background images that look like a real class")
     if not len(usable):
         raise DemurError("Every background image looks like one of the real classes. Use unrelated images.")
-    return usable
+    return usable, scores[usable]
