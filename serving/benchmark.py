@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from serving.workloads import load, prepare
+from serving.workloads import load, prepare, without_http
 from tools.results import DEMUR, Row, write_results
 from tools.servers import running
 
@@ -51,7 +51,7 @@ def main(
     litserve_python: Annotated[Path, typer.Option()],
     mlserver_python: Annotated[Path, typer.Option()],
     rounds: int = 3,
-    seconds: int = 4,
+    seconds: int = 3,
     work: Path = Path("work"),
 ) -> None:
     work = work.resolve()
@@ -78,6 +78,8 @@ def main(
             for name, peer in peers.items():
                 run(name, Server(*peer, {"BENCH_MODEL": str(theirs)}), workloads)
             run("demur", Server([*DEMUR, "serve", ours], "/v1/predict", "raw", "/readyz"), workloads)
+            for workload, folder in workloads.items():
+                groups.setdefault(f"{workload} no HTTP", []).append(without_http(ours, folder / "raw", seconds))
         faster = max(("litserve", "mlserver"), key=lambda n: statistics.mean(row["rate"] for row in groups[f"1mp {n}"]))
         run(
             "like for like",

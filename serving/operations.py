@@ -4,7 +4,6 @@ Run `serving.benchmark` first: it prepares the request bodies in --work.
 """
 
 import itertools
-import multiprocessing
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,15 +14,12 @@ import httpx
 import numpy as np
 import psutil
 import typer
-from threadpoolctl import threadpool_limits
 
 import demur
-from demur.core.classifier import Classifier
-from demur.core.parallel import usable_cpus
 from demur.review.database import Database
 from demur.review.queue import Entry, Queue
 from serving.benchmark import HERE
-from serving.workloads import load, prepare
+from serving.workloads import load, prepare, without_http
 from tools.results import DEMUR, Row, run_timed, write_results
 from tools.servers import running
 
@@ -39,53 +35,46 @@ def _serving(model: Path, work: Path, *options: object) -> Any:
     return running([*DEMUR, "serve", model, *options], work / "servers.log")
 
 
-def _count_predictions(model: Path, bodies: Path, seconds: int) -> float:
-    classifier = Classifier.open(model, threads=1)
-    threadpool_limits(1)  # As in the server's workers.
-    images, size = [file.read_bytes() for file in bodies.iterdir()], min(16, classifier.predictor.batch_size)
-    count, start, turns = 0, time.monotonic(), itertools.cycle(images)
-    while time.monotonic() - start < seconds:
-        count += len(classifier.predict_batch([next(turns) for _ in range(size)]))
-    return count / (time.monotonic() - start)
-
-
-def without_http(model: Path, bodies: Path, seconds: int) -> Row:
-    """The same decode, network and decision, in one process for each CPU."""
-    with multiprocessing.get_context("spawn").Pool(usable_cpus()) as pool:
-        return {"rate": sum(pool.starmap(_count_predictions, [(model, bodies, seconds)] * usable_cpus()))}
+def _flood(server: Any, bodies: Path) -> Row:
+    """The peak rate, then ten times that over 1,000 connections, while health, refusals and memory are sampled."""
+    peak = load(server.port, ROUTE, bodies, 5)["rate"]
+    health, refusals, memory, photo = [], [], [], (bodies / "0").read_bytes()
+    with ThreadPoolExecutor(1) as pool:
+        flood = pool.submit(load, server.port, ROUTE, bodies, 15, 1000, round(1000 * 800 / (10 * peak)))
+        time.sleep(3)
+        while not flood.done():
+            health.append(server.get("/readyz").elapsed.total_seconds())
+            memory.append(_megabytes(server))
+            answer = server.post(ROUTE, content=photo) if len(health) % 4 == 0 else None
+            refusals += [answer.elapsed.total_seconds()] if answer and "retry-after" in answer.headers else []
+            time.sleep(0.25)
+    result = flood.result()
+    time.sleep(3)
+    return {
+        "peak": peak,
+        "offered_times_peak": result["answers"] / result["seconds"] / peak,
+        "share_of_peak": result["rate"] / peak,
+        "broken": result["broken"],
+        "slowest_health_ms": 1000 * max(health),
+        "slowest_refusal_ms": 1000 * max(refusals, default=np.nan),
+        "first_mb": memory[0],
+        "last_mb": memory[-1],
+    }
 
 
 @app.command()
 def overload(photo_model: Path, small_model: Path, work: Path = WORK) -> None:
-    """Offer 1 MP photos at ten times capacity, then send 200,000 small requests."""
-    rows, bodies = [], work / "1mp/raw"
-    with _serving(photo_model, work) as server, ThreadPoolExecutor(1) as pool:
+    """Offer 1 MP photos at ten times capacity, then send 200,000 small requests.
+
+    The flood comes from a CPU that the server does not use, as it would from other machines.
+    """
+    *theirs, ours = cpus = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, theirs)
+    with _serving(photo_model, work) as server:
+        os.sched_setaffinity(0, [ours])
         time.sleep(2)
-        for _ in range(ROUNDS):
-            peak = load(server.port, ROUTE, bodies, 5)["rate"]
-            flood = pool.submit(load, server.port, ROUTE, bodies, 12, 1000, round(1000 * 900 / (10 * peak)))
-            health, refusals, memory, photo = [], [], [], (bodies / "0").read_bytes()
-            time.sleep(2)
-            while not flood.done():
-                health.append(server.get("/readyz").elapsed.total_seconds())
-                memory.append(_megabytes(server))
-                answer = server.post(ROUTE, content=photo) if len(health) % 8 == 0 else None
-                refusals += [answer.elapsed.total_seconds()] if answer and "retry-after" in answer.headers else []
-                time.sleep(0.1)
-            result = flood.result()
-            rows.append(
-                {
-                    "peak": peak,
-                    "offered_times_peak": result["answers"] / result["seconds"] / peak,
-                    "share_of_peak": result["rate"] / peak,
-                    "broken": result["broken"],
-                    "slowest_health_ms": 1000 * max(health),
-                    "slowest_refusal_ms": 1000 * max(refusals, default=np.nan),
-                    "first_mb": memory[0],
-                    "last_mb": memory[-1],
-                }
-            )
-            time.sleep(3)
+        rows = [_flood(server, work / "1mp/raw") for _ in range(ROUNDS)]
+    os.sched_setaffinity(0, cpus)
     with _serving(small_model, work) as server:
         time.sleep(2)
         sent, memory = 0, []

@@ -1,15 +1,20 @@
-"""Request bodies for the benchmarks, and bounded load from wrk on loopback."""
+"""Request bodies for the benchmarks, and bounded load: from wrk on loopback, or with no HTTP."""
 
 import base64
 import io
+import itertools
 import json
+import multiprocessing
 import subprocess
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from demur.core.classifier import Classifier
+from demur.core.parallel import one_blas_thread, usable_cpus
 from demur.core.sources import read_items
 from tools.results import Row
 from training.datasets import spread_out
@@ -75,3 +80,19 @@ def load(port: int, path: str, bodies: Path, seconds: int, connections: int = 32
     ]
     row = json.loads(subprocess.check_output(list(map(str, command))).splitlines()[-1])
     return {"rate": (row["answers"] - row["refused"]) / row["seconds"], **row}
+
+
+def _count_predictions(model: Path, bodies: Path, seconds: int) -> float:
+    classifier = Classifier.open(model, threads=1)
+    one_blas_thread()  # As in the server's workers.
+    images, size = [file.read_bytes() for file in bodies.iterdir()], min(16, classifier.predictor.batch_size)
+    count, start, turns = 0, time.monotonic(), itertools.cycle(images)
+    while time.monotonic() - start < seconds:
+        count += len(classifier.predict_batch([next(turns) for _ in range(size)]))
+    return count / (time.monotonic() - start)
+
+
+def without_http(model: Path, bodies: Path, seconds: int) -> Row:
+    """The same decode, network and decision, in one process for each CPU."""
+    with multiprocessing.get_context("spawn").Pool(usable_cpus()) as pool:
+        return {"rate": sum(pool.starmap(_count_predictions, [(model, bodies, seconds)] * usable_cpus()))}

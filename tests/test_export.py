@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import torch
 from support import QUICK, ROOT, assert_same_prediction, cli, clothes, encode, picture, picture_folder, serving, write
 
 import demur
+from demur.core.decode import Preprocess
 from demur.core.errors import DemurError
 from demur.core.model import Model
 from demur.core.predictor import BoundBuffers, Predictor, runtime
@@ -15,6 +17,9 @@ from demur.export import job
 from demur.export.graph import check_against_torch, trace
 from demur.export.importing import Interface, import_onnx
 from demur.export.quantise import halve, quantise
+from demur.export.transformer import fuse
+from demur.networks.backbones import Backbone
+from demur.networks.network import Architecture, Network
 from demur.networks.run import open_finished
 from demur.training.inputs import Job
 from demur.training.job import train
@@ -89,6 +94,28 @@ def test_a_transformer_exports_in_int8(data, tmp_path):
     card = Model.open(tmp_path / "model").card
     assert card.precision == "int8" and card.origin["int8"]["embedding_cosine"] > 0.99
     assert figures["accuracy"]["value"] > 0.5
+
+
+def test_fusing_a_transformer_keeps_its_outputs_or_leaves_it_alone():
+    torch.manual_seed(0)
+    backbone, size = Backbone(name="timm/test_vit", pretrained=False), Preprocess(height=32, width=32)
+    shape = {"head": {}, "classes": ("a", "b"), "extra_classes": 0, "exposure_head": False}
+    network = Network(Architecture(backbone=backbone, preprocess=size, **shape), False).eval()
+    blocks = network.trunk.body.transformer.blocks = network.trunk.body.transformer.blocks[:2]
+    for parameter in blocks.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    images = np.array([picture(i, (32, 32)) for i in range(5)])
+    fused = fuse(trace(network, images[:2]), images[:2])
+    kinds = Counter(node.op_type for node in onnx.load_from_string(fused).graph.node)
+    assert (kinds["MultiHeadAttention"], kinds["Softmax"], kinds["Mul"]) == (2, 0, 0)
+    expected = network(torch.from_numpy(images))[1].detach()
+    np.testing.assert_allclose(Predictor(fused).run(images).embedding, expected, atol=1e-3)
+
+    # The same operations, with another scale than the fused one applies.
+    model = onnx.load_from_string(trace(network, images[:2]))
+    for scale in (tensor for tensor in model.graph.initializer if tensor.data_type == 1 and tensor.dims in ([], [1])):
+        scale.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(scale) * np.float32(2), scale.name))
+    assert fuse(model.SerializeToString(), images[:2]) == model.SerializeToString()
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import numpy as np
@@ -264,6 +264,18 @@ def test_key_policy_swap_overload_and_shutdown(model, tmp_path):
             connection.sendall(IMAGE)
             assert b" 200 " in connection.recv(1000)
         assert server.process.wait(30) == 0
+
+
+def test_refused_uploads_are_not_held_by_their_idle_connections(model, tmp_path):
+    request = b"POST /v1/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 60000\r\n\r\n" + bytes(60_000)
+    with serving(model, tmp_path / "log", "--workers", "1", env={"DEMUR_API_KEY": "k"}) as server, ExitStack() as held:
+        workers = psutil.Process(server.process.pid).children()
+        before = sum(worker.memory_info().rss for worker in workers)
+        for _ in range(500):
+            connection = held.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=30))
+            connection.sendall(request)
+            assert b" 401 " in connection.recv(1000)
+        assert sum(worker.memory_info().rss for worker in workers) - before < 500 * len(request) / 2
 
 
 def test_serve_refuses_to_start_with_one_message(server, trained, tmp_path):

@@ -6,7 +6,6 @@ import platform
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Container, Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -16,19 +15,25 @@ from demur.core.parallel import usable_cpus
 
 DEMUR = (sys.executable, "-m", "demur")
 Row = dict[str, Any]
+# A process's peak memory starts at its parent's, so the command gets a small parent.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.monotonic()
+code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print([code, time.monotonic() - start, used.ru_utime + used.ru_stime, used.ru_maxrss])
+"""
 
 
 def run_timed(
     command: Sequence[object], env: Mapping[str, str] | None = None, allowed: Container[int] = (0,)
 ) -> dict[str, float]:
     """The times of a command, and the peak memory of its largest process. Its standard output is dropped."""
-    start = time.monotonic()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env={**os.environ, **(env or {})})
-    _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in allowed:
+    launcher = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+    code, seconds, cpu, peak = json.loads(subprocess.check_output(launcher, env={**os.environ, **(env or {})}))
+    if code not in allowed:
         raise SystemExit(f"Failed: {' '.join(map(str, command))}")
-    cpu = usage.ru_utime + usage.ru_stime
-    return {"seconds": time.monotonic() - start, "cpu_seconds": cpu, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+    return {"seconds": seconds, "cpu_seconds": cpu, "peak_gb": peak * 1024 / 1e9}
 
 
 def machine() -> Row:

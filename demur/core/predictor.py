@@ -71,7 +71,9 @@ class Predictor:
         if device != "cpu" and cuda_offered():
             ort.preload_dlls()
             providers.insert(0, (_CUDA, {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}))
-        self._session = ort.InferenceSession(graph, options, providers=providers)
+        # That pass would turn a fp32 max-pool into a uint8 one, which gives the same values thirty times more slowly.
+        skipped = ["QDQPropagationTransformer"]
+        self._session = ort.InferenceSession(graph, options, providers=providers, disabled_optimizers=skipped)
         self._session.disable_fallback()
         self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
         if device == "cuda" and self.device != "cuda":

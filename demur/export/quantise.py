@@ -3,17 +3,17 @@
 import logging
 import tempfile
 import warnings
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx.numpy_helper import from_array, to_array
+from onnx.numpy_helper import from_array
 
 from demur.core.metrics import aurc
 from demur.core.parallel import ordered_map
 from demur.core.predictor import Predictor, runtime
 from demur.core.scores import Outputs, log_odds, log_sum_exp
+from demur.export.transformer import even_out_channels, fuse
 
 MIN_COSINE = 0.97
 
@@ -41,16 +41,18 @@ def quantise(graph: bytes, images: np.ndarray) -> bytes:
             return next(self._feeds, None)
 
     model = onnx.load_from_string(graph)
+    if is_transformer := any(node.op_type == "Softmax" for node in model.graph.node):
+        model = onnx.load_from_string(fuse(graph, images[:2]))
     nodes = list(model.graph.node)
     first = next(i for i, node in enumerate(nodes) if node.op_type in ("Conv", "MatMul", "Gemm"))
     last = next(i for i, node in enumerate(nodes) if "embedding" in node.output)
     trunk = nodes[first:last]
-    if any(node.op_type == "Softmax" for node in trunk):
+    if is_transformer:
         # In a transformer, rounding anything but the products with weights damages the embedding.
         weights = {tensor.name for tensor in model.graph.initializer}
         trunk = [node for node in trunk if node.op_type == "MatMul" and node.input[1] in weights]
         kinds, options = ["MatMul"], {"OpTypesToExcludeOutputQuantization": ["MatMul"]}
-        _even_out_channels(model, trunk, images[:16])
+        even_out_channels(model, trunk, images[:16])
     else:
         maps = {value.name for value in model.graph.value_info if len(value.type.tensor_type.shape.dim) == 4}
         # The first convolution stays in fp32: rounding it costs more accuracy than all the others together.
@@ -95,31 +97,6 @@ def _recentre(reduced: bytes, full: bytes, images: np.ndarray) -> bytes:
     shift = onnx.helper.make_node("Add", ["embedding/rounded", "embedding/shift"], ["embedding"])
     model.graph.node.insert(position + 1, shift)
     return model.SerializeToString()
-
-
-def _even_out_channels(model: onnx.ModelProto, products: list[onnx.NodeProto], images: np.ndarray) -> None:
-    """Move each channel's range from a layer norm into the weights after it (SmoothQuant, Xiao et al., 2023).
-
-    The function stays the same, but a few huge channels no longer take all of the 256 levels.
-    """
-    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
-    norms = {node.output[0]: node for node in model.graph.node if node.op_type == "LayerNormalization"}
-    uses = Counter(name for node in model.graph.node for name in node.input)
-    pairs = [(norms[node.input[0]], node) for node in products if node.input[0] in norms]
-    pairs = [(n, p) for n, p in pairs if all(uses[name] == 1 for name in (*p.input, *n.input[1:]))]
-    if not pairs:
-        return
-    exposed = onnx.ModelProto()
-    exposed.CopyFrom(model)
-    exposed.graph.output.extend(onnx.ValueInfoProto(name=norm.output[0]) for norm, _ in pairs)
-    session = runtime().InferenceSession(exposed.SerializeToString(), providers=["CPUExecutionProvider"])
-    activations = session.run([norm.output[0] for norm, _ in pairs], {"images": images})
-    for (norm, product), values in zip(pairs, activations, strict=True):
-        reach = np.abs(values).reshape(-1, values.shape[-1]).max(0)
-        weight = np.abs(to_array(tensors[product.input[1]])).max(1)
-        scale = np.sqrt(np.maximum(reach, 1e-3) / np.maximum(weight, 1e-3))
-        for name, factor in (*((name, 1 / scale) for name in norm.input[1:]), (product.input[1], scale[:, None])):
-            tensors[name].CopyFrom(from_array(to_array(tensors[name]) * factor, name))
 
 
 def cost(full: Outputs, reduced: Outputs, labels: np.ndarray) -> dict[str, float]:

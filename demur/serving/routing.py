@@ -46,6 +46,7 @@ class _Endpoint:
             response = await self._handler(worker, request, upload)
         except Refusal as refusal:
             response = self._refuse(refusal)
+            await upload.discard()
         except Exception:
             logger.exception("Error in %s", self._path)
             response = self._refuse(Refusal(500, "internal", "The server failed. Its log has the cause."))

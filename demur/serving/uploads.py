@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from python_multipart.exceptions import FormParserError
@@ -36,6 +37,13 @@ class Upload:
     def release(self) -> None:
         self._memory.used -= self._size
         self._size = 0
+
+    async def discard(self) -> None:
+        """Drop what has arrived of a refused body. The server would hold it until the connection's next request."""
+        if "expect" not in self._request.headers:  # Reading would invite that client to send the rest.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0):
+                    await self._request.receive()
 
     async def _stream(self, take: Callable[[bytes], object], limit: int) -> None:
         def too_large() -> Refusal:
