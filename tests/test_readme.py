@@ -13,7 +13,8 @@ def test_from_a_folder_to_a_served_model(tmp_path):
     classes = {"Trouser": "trouser", "Sneaker": "sneaker", "Coat": "coat"}
     clothes_folder(tmp_path / "photos", 0, 250, classes)
     clothes_folder(tmp_path / "new-photos", 300, 303, classes)
-    lines = re.findall(r"^demur .*$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    lines = [line for block in blocks for line in block.splitlines() if line.startswith("demur ")]
     fit, calibrate, predict, serve = (shlex.split(line, comments=True)[1:] for line in lines)
 
     cli(*fit, "--recipe", "small", *set_flags(QUICK), cwd=tmp_path)

@@ -275,7 +275,7 @@ def test_the_papers_networks_have_their_published_sizes():
 )
 def test_shipped_recipes_load_for_both_devices(file):
     on_cpu, on_gpu = load_recipe(file), load_recipe(file, cuda=True)
-    assert on_cpu.backbone == on_gpu.backbone and on_gpu.train.frozen == (file.stem == "fast")
+    assert on_cpu.backbone == on_gpu.backbone and on_gpu.train.frozen == (file.stem in ("fast", "cifar10-frozen"))
 
 
 @pytest.mark.parametrize(
