@@ -22,8 +22,8 @@ from tools.results import DEMUR, Row, run_timed, write_results
 from tools.servers import running
 
 SIZES = ((10_000, 100), (100_000, 1_000))
-_SETTINGS = {"backbone.name": "demur/tiny", "train.epochs": 0.25, "train.min_steps": 0, "mixing.ratio": 0.25}
-_SETTINGS |= {"train.batch_size": 64, "background.finetune_epochs": 0.01, "background.screen": 0.9}
+_SETTINGS = {"backbone.name": "demur/tiny", "train.epochs": 1, "train.min_steps": 0, "mixing.ratio": 0.25}
+_SETTINGS |= {"background.finetune_epochs": 0.01, "background.screen": 0.9}
 _SETTINGS |= {"background.weight_epochs": 0.1, "background.weight_passes": 0.1}
 _RECIPE = ["--recipe", "small", *(part for key, value in _SETTINGS.items() for part in ("--set", f"{key}={value}"))]
 
