@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 
 import psutil
 import pyarrow as pa
@@ -15,8 +16,11 @@ from support import CLASSES, assert_same_prediction, cli, clothes, write
 
 import demur
 from demur.core.cluster import connected
-from demur.core.errors import DemurError
+from demur.core.errors import DemurError, ImageError
+from demur.core.items import Item
+from demur.core.reading import read_ahead
 from demur.core.sources import read_items, read_shards
+from demur.core.storage import S3Path
 from tools.object_store import BUCKET, object_store
 
 
@@ -81,6 +85,22 @@ def test_s3_gives_what_the_same_local_files_do(s3, model, fresh_data):
     assert "does not exist" in cli("evaluate", model, f"s3://{BUCKET}/nothing", env=s3, code=1).stderr
     wrong = {**s3, "AWS_SECRET_ACCESS_KEY": "wrong"}
     assert "ACCESS_DENIED" in cli("predict", model, f"s3://{BUCKET}/folder", env=wrong, code=1).stderr
+
+
+def test_objects_download_together_and_keep_their_order_and_errors(monkeypatch, tmp_path):
+    together = threading.Barrier(8, timeout=20)
+
+    def download(path):
+        together.wait()
+        if path.name == "3":
+            raise ImageError("unreadable", "gone")
+        return path.name.encode()
+
+    monkeypatch.setattr("demur.core.reading.read_bytes", download)
+    remote = [Item(str(i), S3Path(f"bucket/{i}")) for i in range(8)]
+    passed = [Item("notes", S3Path("bucket/notes.txt"), ignored="text file"), Item("local", tmp_path)]
+    expected = [item if item.name == "3" else Item(item.name, item.name.encode()) for item in remote]
+    assert list(read_ahead(remote + passed)) == expected + passed
 
 
 def test_a_cluster_calibrates_and_evaluates_from_s3_as_one_process_does(s3, model, fresh_data, parquet, monkeypatch):

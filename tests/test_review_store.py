@@ -152,7 +152,8 @@ def test_export_keeps_rejects_apart_from_the_random_sample(queue, tmp_path):
         queue.decide(name(number), "a", "class", CLASSES[1])
     queue.decide(name(4), "a", "none", None)
     queue.decide(name(8), "a", "unusable", None)
-    export_verdicts(queue, tmp_path / "out")
+    assert list(export_verdicts(queue, tmp_path / "out").values()) == [2, 1, 2]
+    assert [id_ for id_, _ in queue.images(map(name, (5, 99, 1)))] == [name(5), name(1)]
     found = {
         f.stem: [int(row["path"], 16) for row in pq.read_table(f)["image"].to_pylist()]
         for f in (tmp_path / "out").iterdir()

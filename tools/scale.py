@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 
 from demur.review.database import Database
 from demur.review.queue import Entry, Queue
+from demur.review.schema import items
 from serving.workloads import load, prepare
 from tools.results import DEMUR, Row, run_timed, write_results
 from tools.servers import running
@@ -78,13 +79,13 @@ def _fill(store: Path, prediction: dict[str, Any], image: bytes, count: int) -> 
         queue.add([Entry(copy, image, "", 1, 0) for copy in copies])
 
 
-def routes(folder: Path, out: Path, items: int) -> Iterator[tuple[str, Row]]:
-    """The median time of one request, with `items` in the review store."""
+def routes(folder: Path, out: Path, count: int) -> Iterator[tuple[str, Row]]:
+    """The median time of one request, with `count` items in the review store."""
     bodies, store = prepare(folder / "fresh", folder / "bodies", 200), out / "reviews.db"
     image, reviewer = (bodies / "raw" / "0").read_bytes(), {"reviewer": "a"}
     command = [*DEMUR, "serve", out / "m", "--review", store]
     with running(command, out / "log", {"DEMUR_REVIEW_TOKEN": "t"}) as server:
-        _fill(store, server.post("/v1/predict", content=image).json(), image, items)
+        _fill(store, server.post("/v1/predict", content=image).json(), image, count)
         server.headers["authorization"] = "Bearer t"
         load(server.port, "/v1/predict", bodies / "raw", 2)
         v2 = (bodies / "v2" / "0").read_bytes().replace(b'"image"', b'"images"')
@@ -108,7 +109,7 @@ def routes(folder: Path, out: Path, items: int) -> Iterator[tuple[str, Row]]:
             )
         time.sleep(1)
     with (database := Database(str(store))).writing() as connection:
-        connection.exec_driver_sql("UPDATE items SET state = 'done', verdict = 'class', label = predicted, changed = 0")
+        connection.execute(items.update().values(state="done", verdict="class", label=items.c.predicted, changed=0))
     database.close()
     yield "review status", run_timed([*DEMUR, "review", "status", store], allowed=(0, 3))
     yield "review export", run_timed([*DEMUR, "review", "export", store, "-o", out / "verdicts"])

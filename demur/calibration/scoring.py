@@ -20,9 +20,9 @@ from demur.core.parallel import chunks, ordered_map
 from demur.core.policy import Policy
 from demur.core.predictor import Device, Predictor
 from demur.core.probes import check_same_outputs, probe_images
-from demur.core.reading import Seen, Skipped, catalogue, content_digest, open_item
+from demur.core.reading import Seen, Skipped, catalogue, content_digest, open_item, read_ahead
 from demur.core.scored import Scored, scored_files
-from demur.core.scores import Outputs
+from demur.core.scores import GrowingOutputs, Outputs
 from demur.core.sources import read_items, read_shards
 from demur.core.storage import Source
 
@@ -46,7 +46,7 @@ class _Network:
 
     def __call__(self, items: Iterable[Item]) -> _Part:
         part = _Part([], [], self.probes)
-        for batch in chunks(items, self.predictor.batch_size):
+        for batch in chunks(read_ahead(items), self.predictor.batch_size):
             pixels = []
             for outcome, image in (open_item(item, self._preprocess) for item in batch):
                 part.outcomes.append(outcome)
@@ -84,7 +84,7 @@ class Scorer:
             if cached := Scored.read(self.model, name):
                 say(f"{data}: {len(cached.catalog):,} images, scored before")
                 return name, replace(cached, source=data)
-            batches = chunks(read_items(data, labelled), self._network.predictor.batch_size)
+            batches = chunks(read_ahead(read_items(data, labelled)), self._network.predictor.batch_size)
             scored = self._collect(data, labelled, ordered_map(self._network, batches))
         if os.access(self.model.path, os.W_OK):
             self._make_room()
@@ -108,7 +108,7 @@ class Scorer:
             return rows
 
         def listed() -> Iterator[list[Item]]:
-            for items in chunks((item for item in read_items(data, labelled) if not item.ignored), 64):
+            for items in chunks(read_ahead(item for item in read_items(data, labelled) if not item.ignored), 64):
                 labels.update((item.label, item.split) for item in items)
                 yield items
 
@@ -126,12 +126,13 @@ class Scorer:
         class_numbers([label for label, _ in labels_and_splits], self.model.card.classes, data)
 
     def _collect(self, data: Source, labelled: bool, parts: Iterable[_Part]) -> Scored:
-        outputs: list[Outputs] = []
+        outputs = GrowingOutputs()
         probes: list[Outputs] = []
 
         def outcomes() -> Iterator[Seen | Skipped]:
             for part in parts:
-                probes.append(part.probes)
+                if not probes:
+                    probes.append(part.probes)
                 if self._ray:
                     check_same_outputs(probes[0], part.probes)
                 if self._ray and labelled:
@@ -139,7 +140,7 @@ class Scorer:
                 outputs.extend(part.outputs)
                 yield from part.outcomes
 
-        return Scored(catalogue(data, outcomes())[0], Outputs.concatenate(outputs), probes[0], data)
+        return Scored(catalogue(data, outcomes())[0], outputs.result(), probes[0], data)
 
     def _make_room(self) -> None:
         policy = self.model.path / POLICY

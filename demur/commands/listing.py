@@ -19,6 +19,7 @@ from demur.core.parallel import chunks, one_blas_thread, ordered_map
 from demur.core.policy import Gate
 from demur.core.predictor import Device, Predictor, cuda_offered
 from demur.core.probes import check_probes, probe_images
+from demur.core.reading import read_ahead
 from demur.core.sources import read_items, read_shards
 from demur.core.storage import Source
 from demur.core.tables import spreadsheet_text
@@ -45,7 +46,7 @@ class _Shard:
     items: Iterable[Item]
 
     def __iter__(self) -> Iterator[_Named]:
-        for item in self.items:
+        for item in read_ahead(self.items):
             if not item.ignored:
                 where = self.folder / item.name if isinstance(item.content, bytes) else item.content
                 yield printable(str(where)), item.content

@@ -14,7 +14,7 @@ from demur.core.catalog import Catalog
 from demur.core.decode import Preprocess, resize
 from demur.core.items import TRAIN_ONLY, Item
 from demur.core.parallel import chunks, ordered_map
-from demur.core.reading import Seen, Skipped, catalogue, open_item
+from demur.core.reading import Seen, Skipped, catalogue, open_item, read_ahead
 from demur.core.sources import read_items
 from demur.core.storage import Source
 
@@ -102,7 +102,7 @@ def decode_dataset(
 
     Images larger than `max_side` are shrunk to it. Those of `additions` follow, marked as only for training.
     """
-    batches, layout = chunks(_with_additions(data, labelled, additions), 16), array("q")
+    batches, layout = chunks(read_ahead(_with_additions(data, labelled, additions)), 16), array("q")
 
     def stored(file: BinaryIO) -> Iterator[Seen | Skipped]:
         for batch in ordered_map(lambda items: [_decode(item, preprocess, max_side) for item in items], batches):

@@ -44,10 +44,13 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def ordered_map(
-    function: Callable[[T], R], items: Iterable[T], executor: Callable[[int], Executor] = ThreadPoolExecutor
+    function: Callable[[T], R],
+    items: Iterable[T],
+    executor: Callable[[int], Executor] = ThreadPoolExecutor,
+    workers: int | None = None,
 ) -> Iterator[R]:
     """`map` on all CPUs that reads only a little ahead, so memory does not grow with `items`."""
-    workers = min(usable_cpus(), 16)
+    workers = workers or min(usable_cpus(), 16)
     with executor(workers) as pool:
         pending: deque[Future[R]] = deque()
         for item in items:

@@ -22,10 +22,12 @@ def _tables(rows: Iterable[_Row]) -> Iterator[pa.Table]:
         yield pa.Table.from_pylist(group)
 
 
-def write_images(path: Path, rows: Iterable[_Row]) -> None:
-    """`rows` are one or more of (name, file content, other columns). Only a few are in memory at a time."""
-    tables = _tables(rows)
-    first = next(tables)
-    with pq.ParquetWriter(path, first.schema) as writer:
-        for table in chain([first], tables):
-            writer.write_table(table)
+def write_images(path: Path, rows: Iterable[_Row]) -> int:
+    """Write (name, file content, other columns) rows, a few at a time, and count them. No rows make no file."""
+    tables, count = _tables(rows), 0
+    if (first := next(tables, None)) is not None:
+        with pq.ParquetWriter(path, first.schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+                count += len(table)
+    return count

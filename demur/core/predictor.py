@@ -12,7 +12,7 @@ from demur.core.cache import PixelFile
 from demur.core.console import progress
 from demur.core.errors import DemurError, require_extras
 from demur.core.parallel import ordered_map, usable_cpus
-from demur.core.scores import Outputs
+from demur.core.scores import GrowingOutputs, Outputs
 
 Device = Literal["auto", "cpu", "cuda"]
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -97,10 +97,10 @@ class Predictor:
             arrays = self._buffers.run(images) if self._buffers else self._session.run(None, {"images": images})
             return Outputs(**dict(zip(self._names, arrays, strict=True)))
         padded = np.resize(images, (-(-count // size), size, *images.shape[1:]))
-        return Outputs.concatenate([self.run(part) for part in padded]).take(slice(count))
+        return GrowingOutputs(map(self.run, padded)).result().take(slice(count))
 
     def run_file(self, pixels: PixelFile, description: str) -> Outputs:
         starts = range(0, len(pixels), self.batch_size)
         rows = (np.arange(start, min(start + self.batch_size, len(pixels))) for start in starts)
         parts: Iterator[Outputs] = ordered_map(lambda batch: self.run(pixels.read(batch)), rows)
-        return Outputs.concatenate(list(progress(parts, description, len(starts))))
+        return GrowingOutputs(progress(parts, description, len(starts))).result()

@@ -3,8 +3,10 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 from PIL import Image
@@ -15,9 +17,11 @@ from demur.core.decode import Preprocess, open_image, read_bytes
 from demur.core.duplicates import FINGERPRINT_BYTES, fingerprint
 from demur.core.errors import DemurError, ImageError
 from demur.core.items import Item
-from demur.core.storage import Source
+from demur.core.parallel import ordered_map
+from demur.core.storage import S3Path, Source
 
 MAX_UNREADABLE = 0.05
+_DOWNLOADS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,21 @@ class Skipped:
 
 def content_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _downloaded(item: Item) -> Item:
+    with suppress(ImageError):  # Whoever opens the item meets the error again, and reports it.
+        return item if item.ignored else replace(item, content=read_bytes(item.content))
+    return item
+
+
+def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, with those on S3 downloaded several at a time: each takes far more waiting than computing."""
+    for remote, run in groupby(items, lambda item: isinstance(item.content, S3Path)):
+        if remote:
+            yield from ordered_map(_downloaded, run, workers=_DOWNLOADS)
+        else:
+            yield from run
 
 
 def open_item(item: Item, preprocess: Preprocess) -> tuple[Seen, Image.Image] | tuple[Skipped, None]:

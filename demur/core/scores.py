@@ -1,6 +1,8 @@
 """Scores from a network's outputs. Higher always means more trustworthy."""
 
 import io
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -29,9 +31,23 @@ class Outputs:
     def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(**{name: array[rows] for name, array in self.arrays().items()})
 
-    @classmethod
-    def concatenate(cls, parts: list[Self]) -> Self:
-        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0].arrays()})
+
+class GrowingOutputs:
+    """Joins batches as they come. Keeping them all for one concatenation would take twice the memory."""
+
+    def __init__(self, parts: Iterable[Outputs] = ()) -> None:
+        self._buffers: dict[str, bytearray] = defaultdict(bytearray)
+        self._count = 0
+        self.extend(parts)
+
+    def extend(self, parts: Iterable[Outputs]) -> None:
+        for part in parts:
+            self._count += len(part)
+            for name, array in part.arrays().items():
+                self._buffers[name] += np.ascontiguousarray(array, np.float32).data
+
+    def result(self) -> Outputs:
+        return Outputs(**{n: np.frombuffer(b, np.float32).reshape(self._count, -1) for n, b in self._buffers.items()})
 
 
 def log_sum_exp(values: np.ndarray) -> np.ndarray:

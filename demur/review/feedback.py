@@ -37,11 +37,10 @@ def export_verdicts(queue: Queue, folder: Path) -> dict[str, int]:
         }
 
     def rows(name: str) -> Iterator[tuple[str, bytes, dict[str, object]]]:
-        for id_, label in chosen[name]:
-            extra = {VERDICTS: {"label": label, "split": TRAIN_ONLY}, BACKGROUND: {}, SAMPLE: {"label": label}}[name]
-            yield id_, queue.image(id_), extra
+        labels = dict(chosen[name])
+        for id_, image in queue.images(labels):
+            label = {"label": labels[id_]}
+            yield id_, image, {VERDICTS: {**label, "split": TRAIN_ONLY}, BACKGROUND: {}, SAMPLE: label}[name]
 
     with replacing_folder(folder, FILES) as partial:
-        for name in filter(chosen.get, FILES):
-            write_images(partial / name, rows(name))
-    return {name: len(found) for name, found in chosen.items()}
+        return {name: write_images(partial / name, rows(name)) for name in FILES}

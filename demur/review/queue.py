@@ -1,7 +1,7 @@
 """The queue of items that wait for a person."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -9,6 +9,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from demur.core.errors import DemurError
+from demur.core.parallel import chunks
 from demur.review.database import Database
 from demur.review.schema import images, items, totals
 
@@ -95,6 +96,14 @@ class Queue:
     def image(self, id_: str) -> bytes:
         with self.database.reading() as db:
             return _find(db, sa.select(images.c.content).where(images.c.id == id_)).content
+
+    def images(self, ids: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        """(id, image) in order, read a few at a time. An item that has been pruned meanwhile is left out."""
+        query = sa.select(images).where(images.c.id.in_(sa.bindparam("ids")))
+        for some in chunks(ids, 32):
+            with self.database.reading() as db:
+                found = dict(db.execute(query, {"ids": some}).all())
+            yield from ((id_, found[id_]) for id_ in some if id_ in found)
 
     def pending(self) -> int:
         with self.database.reading() as db:

@@ -16,6 +16,7 @@ from demur.core.errors import DemurError
 from demur.core.files import replacing
 from demur.core.model import CONTACT_SHEET
 from demur.core.parquet import write_images
+from demur.core.reading import read_ahead
 from demur.core.sources import read_items
 from demur.core.storage import Source
 from demur.training.hardware import seeded
@@ -66,7 +67,7 @@ def write_selection(data: Source, pool: Images, selection: Selection, folder: Pa
     pq.write_table(pa.table({"path": names, "weight": selection.weights, "chosen": chosen}), folder / POOL_WEIGHTS)
 
     wanted = dict(zip(names[chosen], selection.weights[chosen].tolist(), strict=True))
-    items = (item for item in read_items(data, labelled=False) if item.name in wanted)
+    items = read_ahead(item for item in read_items(data, labelled=False) if item.name in wanted)
     write_images(
         folder / SUBSET, ((item.name, read_bytes(item.content), {"weight": wanted[item.name]}) for item in items)
     )
