@@ -11,6 +11,7 @@ from support import CLASSES, ROOT, cli, clothes_folder, encode, simulated_logits
 
 import demur
 from demur.calibration import history
+from demur.calibration.figures import Judged, measure
 from demur.calibration.logits import fit_logits
 from demur.calibration.logits_file import read_logits
 from demur.calibration.requirements import Requirement, check_requirements
@@ -30,7 +31,9 @@ def test_reported_figures_are_those_of_the_served_path(model, data, bags):
     accepted = [r["label"] == label for r, label in zip(results, test.label, strict=True) if r["decision"] == "accept"]
     figures = demur.evaluate(model, ood=bags)
     assert (figures["accepted"]["count"], figures["accepted_error"]["count"]) == (len(accepted), accepted.count(False))
-    assert figures["summary"].startswith(f"Of 1,000 images, {round(1000 * len(accepted) / len(test))} are accepted")
+    assert figures["summary"].startswith(
+        f"Of every 1,000 images, {round(1000 * len(accepted) / len(test))} are accepted"
+    )
     unfamiliar = demur.load(model).predict(sorted(bags.iterdir()))
     assert figures["ood"]["bags"]["accepted"]["count"] == sum(r["decision"] == "accept" for r in unfamiliar)
     assert figures["ood"]["bags"]["auroc"]["value"] > 0.8
@@ -216,9 +219,24 @@ def test_probabilities_are_told_from_logits():
 
 
 def test_the_example_file_calibrates(tmp_path):
-    assert "Of 1,000 images" in cli("calibrate", "--logits", ROOT / "calibration/example.csv", "-o", tmp_path).stdout
+    assert (
+        "Of every 1,000 images" in cli("calibrate", "--logits", ROOT / "calibration/example.csv", "-o", tmp_path).stdout
+    )
 
 
 def test_calibrating_on_the_training_folder_spares_the_test_split(model, data):
     assert demur.calibrate(model, data)["images"] == 160
     assert demur.evaluate(model)["images"] == demur.evaluate(model, data)["images"] == 120
+
+
+@pytest.mark.parametrize(("errors", "least_bound"), [(1, 0.97), (10, 0.3), (100, 0.036)])
+def test_well_separated_errors_do_not_make_an_interval_certain(errors, least_bound):
+    gate = demur.calibrate_logits(LOGITS, LABELS)
+    logits = np.zeros((1000, 5), np.float32)
+    logits[:, 0] = np.linspace(1, 9, 1000)
+    labels = (np.arange(1000) < errors).astype(int)
+    figures = measure(gate, Judged.of(gate, gate.outputs(logits)), labels, {})
+    assert figures["fpr95"]["value"] == 0 and least_bound < figures["fpr95"]["high"] < 1.1 * least_bound
+    assert figures["auroc"]["value"] == 1 and figures["auroc"]["low"] < 1 - least_bound
+    with pytest.raises(TargetMissed):
+        check_requirements([Requirement.parse("fpr95.high<=1%")], figures)

@@ -84,7 +84,9 @@ def test_a_verdict_from_the_keyboard_reaches_the_caller(server, browser):
 def test_the_report_opens_in_a_browser_wide_and_narrow(trained, browser):
     with browser() as page:
         page.goto((trained / "report.html").as_uri())
-        assert page.inner_text("h1").startswith("Of 1,000 images") and "R&D <x>" in page.inner_text("table.matrix")
+        assert page.inner_text("h1").startswith("Of every 1,000 images") and "R&D <x>" in page.inner_text(
+            "table.matrix"
+        )
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})

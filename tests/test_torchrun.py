@@ -80,7 +80,7 @@ def test_a_frozen_trunk_is_shared_out_and_only_the_first_process_exports(data, f
     pool = clothes_folder(tmp_path / "pool", 0, 100, {"Sandal": "a", "Dress": "b"})
     settings = {**SETTINGS, **frozen, "train.epochs": 5, "train.batch_size": 33, "background.finetune_epochs": 0}
     command = ["fit", data, "--recipe", "small", "--background", pool, *set_flags(settings)]
-    assert finished(torchrun(tmp_path, "model", *command)).count("Of 1,000 images") == 1
+    assert finished(torchrun(tmp_path, "model", *command)).count("Of every 1,000 images") == 1
     assert_equal_files(tmp_path / "model0.pt", tmp_path / "model1.pt")
     assert json.loads((tmp_path / "model" / "report.json").read_text())["accuracy"]["value"] > 0.75
     assert np.ptp(load_tensors(tmp_path / "model0.pt")["pool.weights"].numpy()) > 0

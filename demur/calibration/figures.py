@@ -16,6 +16,7 @@ Figure = dict[str, float] | None
 """`value`, with `low` and `high` for its 95% interval. None where the data cannot measure it."""
 
 _RESAMPLES, _RESAMPLE_SIZE = 200, 2_000
+_TOO_FEW, _OVER_ALL_IMAGES = 20, ("aupr_success", "aurc")
 _CURVE_POINTS, _BINS = 200, 40
 
 _Ranking = Callable[[np.ndarray, np.ndarray], float]
@@ -71,10 +72,17 @@ def _ranked(
         pair = generator.choice(good, size - bad_count), generator.choice(bad, bad_count)
         draws.append([metric(*pair) for metric in table.values()])
     spread = (np.quantile(draws, [0.025, 0.975], axis=0) - np.median(draws, axis=0)) * np.sqrt(size / total)
-    return {
-        name: {"value": value, "low": max(0.0, value + low), "high": min(1.0, value + high)}
-        for (name, value), (low, high) in zip(values.items(), spread.T.tolist(), strict=True)
-    }
+    figures: dict[str, Figure] = {}
+    fewest = min(len(good), len(bad))
+    for (name, value), (below, above) in zip(values.items(), spread.T.tolist(), strict=True):
+        low, high = max(0.0, value + below), min(1.0, value + above)
+        if fewest < _TOO_FEW or low == high:
+            # Resampling sees no spread that the sample lacks, so it gives way to the exact interval for a share.
+            count = total if name in _OVER_ALL_IMAGES else fewest
+            exact = metrics.binomial_interval(value * count, count)
+            low, high = min(low, exact[0]), max(high, exact[1])
+        figures[name] = {"value": value, "low": low, "high": high}
+    return figures
 
 
 def _thinned(x: np.ndarray, y: np.ndarray) -> dict[str, list[float]]:
@@ -95,7 +103,7 @@ def _histograms(groups: Mapping[str, np.ndarray]) -> dict[str, Any]:
 
 def _headline(accepted: np.ndarray, right: np.ndarray) -> str:
     taken, wrong = round(1000 * accepted.mean()), 1000 * (accepted & ~right).mean()
-    opening = f"Of 1,000 images, {taken:,} are accepted"
+    opening = f"Of every 1,000 images, {taken:,} are accepted"
     if not accepted.any():
         return f"{opening}: all go to review."
     if not wrong:
