@@ -183,7 +183,7 @@ def speed(small_images: Path, photos: Path, rounds: int = 3, work: Path = WORK, 
         "fine-tuned": (
             "fast",
             {"train.epochs": 1, **tuned},
-            datasets.class_folders(photos, work / "speed-photos", 160),
+            datasets.class_folders(photos, work / "speed-photos", 320),
         ),
         "frozen": ("fast", {"train.epochs": 4}, work / "speed-photos"),
     }

@@ -76,7 +76,7 @@ def _ranked(
     fewest = min(len(good), len(bad))
     for (name, value), (below, above) in zip(values.items(), spread.T.tolist(), strict=True):
         low, high = max(0.0, value + below), min(1.0, value + above)
-        if fewest < _TOO_FEW or low == high:
+        if fewest < _TOO_FEW or high - low < 1e-9:
             # Resampling sees no spread that the sample lacks, so it gives way to the exact interval for a share.
             count = total if name in _OVER_ALL_IMAGES else fewest
             exact = metrics.binomial_interval(value * count, count)
