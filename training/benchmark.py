@@ -17,7 +17,7 @@ from demur.core.parallel import usable_cpus
 from demur.training.recipe import load_recipe
 from tools.results import DEMUR, Row, run_timed, write_results
 from training import datasets, frozen
-from training.speed import demur_rate, plain_rate
+from training.speed import demur_rate, in_new_process, plain_rate
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 Folder = Annotated[Path, typer.Option()]
@@ -179,10 +179,10 @@ def speed(small_images: Path, photos: Path, rounds: int = 3, work: Path = WORK, 
     """Images a second beside a plain loop. Both arguments are class folders. It needs an idle machine."""
     tuned = {"train.freeze": 0, "augment.shift": 0.03, "augment.flip": True, "train.batch_size": 32}
     cases = {
-        "small": ("small", {"train.epochs": 4}, datasets.class_folders(small_images, work / "speed-small", 2048)),
+        "small": ("small", {"train.epochs": 15}, datasets.class_folders(small_images, work / "speed-small", 2048)),
         "fine-tuned": (
             "fast",
-            {"train.epochs": 1, **tuned},
+            {"train.epochs": 4, **tuned},
             datasets.class_folders(photos, work / "speed-photos", 320),
         ),
         "frozen": ("fast", {"train.epochs": 4}, work / "speed-photos"),
@@ -192,9 +192,9 @@ def speed(small_images: Path, photos: Path, rounds: int = 3, work: Path = WORK, 
         changes = {**changes, "train.min_steps": 0, "train.optimizer": "adamw"}
         plain, mixed = (load_recipe(recipe, {**changes, "mixing.method": method}) for method in ("none", "bci1"))
         rates = {
-            "torchvision": plain_rate(plain, folder),
-            "demur": demur_rate(plain, folder),
-            "classaug": demur_rate(mixed, folder),
+            "torchvision": in_new_process(plain_rate, plain, folder),
+            "demur": in_new_process(demur_rate, plain, folder),
+            "classaug": in_new_process(demur_rate, mixed, folder),
         }
         ratios = {
             "speed_up": rates["demur"] / rates["torchvision"],

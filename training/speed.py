@@ -1,7 +1,11 @@
 """Training images a second: demur's loop beside a plain fp32 torchvision loop on the same network."""
 
+import math
+import multiprocessing
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
@@ -29,7 +33,8 @@ def _network(recipe: Recipe, classes: int, extra_classes: int) -> nn.Sequential:
 
 def plain_rate(recipe: Recipe, folder: Path) -> float:
     """As torchvision's tutorial does it, with a loader process for each CPU and the recipe's augmentation."""
-    side, device = recipe.image.preprocess().height, pick_device("auto")
+    side, device = recipe.image.preprocess().height, "cuda" if torch.cuda.is_available() else "cpu"
+    multiprocessing.set_start_method("fork", force=True)  # The loader's default, which `in_new_process` changes.
     steps = [transforms.Resize((side, side))]
     steps += [transforms.RandomCrop(side, int(recipe.augment.shift * side))] if recipe.augment.shift else []
     steps += [transforms.RandomHorizontalFlip()] if recipe.augment.flip else []
@@ -60,4 +65,12 @@ def demur_rate(recipe: Recipe, folder: Path) -> float:
         inputs = decode_job(Job(folder), recipe, Path(name)).inputs()
         feed = make_feed(inputs, trunk, recipe, Path(name), 0)
         run_stage(Stage("classes", recipe.train, recipe.background), heads, feed, 0, Path(name))
-        return len(inputs.labels) * recipe.train.epochs / (time.monotonic() - start)
+        # An epoch's last batch is filled up. Those images count where they go through the whole network.
+        size = 1 if recipe.train.frozen else recipe.train.batch_size
+        return math.ceil(len(inputs.labels) / size) * size * recipe.train.epochs / (time.monotonic() - start)
+
+
+def in_new_process(rate: Callable[[Recipe, Path], float], recipe: Recipe, folder: Path) -> float:
+    """So that neither loop gains from the other's settings or warm-up."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(rate, recipe, folder).result()

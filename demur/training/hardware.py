@@ -1,6 +1,8 @@
 """Choose the device and the arithmetic to train with."""
 
+import ctypes
 import os
+import platform
 
 import numpy as np
 import torch
@@ -8,6 +10,8 @@ import torch
 from demur.core.errors import DemurError
 from demur.core.parallel import usable_cpus
 from demur.core.predictor import Device
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def pick_device(wanted: Device) -> torch.device:
@@ -20,7 +24,15 @@ def pick_device(wanted: Device) -> torch.device:
         torch.cuda.set_device(index)
         return torch.device("cuda", index)
     torch.set_num_threads(min(torch.get_num_threads(), usable_cpus()))
+    _reuse_freed_memory()
     return torch.device("cpu")
+
+
+def _reuse_freed_memory() -> None:
+    """glibc would hand each step's activations back to the kernel. Faulting them in again costs a CNN a tenth."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def half_precision(device: torch.device) -> torch.dtype | None:
