@@ -40,7 +40,7 @@ def _flood(server: Any, bodies: Path) -> Row:
     peak = load(server.port, ROUTE, bodies, 5)["rate"]
     health, refusals, memory, photo = [], [], [], (bodies / "0").read_bytes()
     with ThreadPoolExecutor(1) as pool:
-        flood = pool.submit(load, server.port, ROUTE, bodies, 15, 1000, round(1000 * 800 / (10 * peak)))
+        flood = pool.submit(load, server.port, ROUTE, bodies, 15, 1000, round(1000 * 680 / (10 * peak)))
         time.sleep(3)
         while not flood.done():
             health.append(server.get("/readyz").elapsed.total_seconds())
@@ -63,17 +63,19 @@ def _flood(server: Any, bodies: Path) -> Row:
 
 
 @app.command()
-def overload(photo_model: Path, small_model: Path, work: Path = WORK) -> None:
+def overload(photo_model: Path, small_model: Path, default_model: Path, work: Path = WORK) -> None:
     """Offer 1 MP photos at ten times capacity, then send 200,000 small requests.
 
     The flood comes from a CPU that the server does not use, as it would from other machines.
     """
     *theirs, ours = cpus = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, theirs)
-    with _serving(photo_model, work) as server:
-        os.sched_setaffinity(0, [ours])
-        time.sleep(2)
-        rows = [_flood(server, work / "1mp/raw") for _ in range(ROUNDS)]
+    groups: dict[str, list[Row]] = {}
+    for name, model in (("default", default_model), ("fast", photo_model)):
+        os.sched_setaffinity(0, theirs)
+        with _serving(model, work) as server:
+            os.sched_setaffinity(0, [ours])
+            time.sleep(2)
+            groups[name] = [_flood(server, work / "1mp/raw") for _ in range(ROUNDS)]
     os.sched_setaffinity(0, cpus)
     with _serving(small_model, work) as server:
         time.sleep(2)
@@ -84,26 +86,23 @@ def overload(photo_model: Path, small_model: Path, work: Path = WORK) -> None:
             if sent >= 200_000:
                 break
     soak = {"requests": sent, "first_mb": memory[0], "last_mb": memory[-1]}
-    write_results(HERE / "results/overload.json", {"overload": rows, "soak": [soak]})
+    write_results(HERE / "results/overload.json", {**groups, "soak": [soak]})
 
 
 @app.command()
 def commands(photo_model: Path, small_model: Path, default_model: Path, work: Path = WORK) -> None:
-    """Each interface beside the rate without HTTP, start-up included for two, and the time of short commands."""
+    """`predict` and Python beside the rate without HTTP, start-up included, and the time of short commands."""
     groups: dict[str, list[Row]] = {}
     for _ in range(ROUNDS):
-        for name, model, copies in (("1mp", photo_model, 12), ("small", small_model, 30)):
+        for name, model, copies in (("1mp", photo_model, 50), ("small", small_model, 150)):
             folder = work / name / "raw"
-            rate = without_http(model, folder, 3)["rate"]
+            rate = without_http(model, folder, 10)["rate"]
             spent = run_timed([*DEMUR, "predict", model, *[folder] * copies, "--format", "jsonl"])
             images = copies * len(os.listdir(folder))
             row = {"images": images, "rate": images / spent["seconds"], "no_http": rate, "peak_gb": spent["peak_gb"]}
             start = time.monotonic()
-            python = len(demur.load(model).predict(list(folder.iterdir()) * 3))
+            python = len(demur.load(model).predict(list(folder.iterdir()) * 20))
             row["python"] = python / (time.monotonic() - start)
-            with _serving(model, work) as server:
-                time.sleep(1.5)
-                row["served"] = load(server.port, ROUTE, folder, 3)["rate"]
             groups.setdefault(f"predict {name}", []).append(row)
         for name, arguments in (
             ("help", ["--help"]),

@@ -33,7 +33,7 @@ HEADERS = {
 # A network this small leaves most of the time in Python, where threads take turns. A long job then gets processes.
 _SMALL_INPUT, _LONG_JOB, _PROCESS_BATCH = 64 * 64, 1000, 128
 
-_Named = tuple[str, Source | bytes]
+_Named = tuple[str, Source | str | bytes]
 _Block = tuple[str, int, int]
 _classifier = cache(Classifier.open)
 
@@ -49,7 +49,8 @@ class _Shard:
         for item in read_ahead(self.items):
             if not item.ignored:
                 where = self.folder / item.name if isinstance(item.content, bytes) else item.content
-                yield printable(str(where)), item.content
+                # Text crosses to another process several times faster than a Path.
+                yield printable(str(where)), str(item.content) if isinstance(item.content, Path) else item.content
 
 
 def _shards(paths: Sequence[Source], divided: bool) -> Iterator[_Shard]:

@@ -61,7 +61,7 @@ def read_bytes(source: str | os.PathLike[str] | bytes | S3Path) -> bytes:
             raise too_many_bytes()
         return source
     try:
-        file: Any = source.open("rb") if isinstance(source, S3Path) else open(source, "rb")  # noqa: SIM115
+        file: Any = source.open("rb") if isinstance(source, S3Path) else open(source, "rb", buffering=0)  # noqa: SIM115
         with file:
             if (file.size() if isinstance(source, S3Path) else os.fstat(file.fileno()).st_size) > MAX_BYTES:
                 raise too_many_bytes()

@@ -14,7 +14,7 @@ from demur.serving.responses import overloaded
 # Handing work to a thread costs more than a small network does, so such work stays on the event loop. It must be
 # sure to end soon: a quick network, a small file, few pixels, and a short batch.
 _QUICK_NETWORK, _QUICK_BYTES, _QUICK_PIXELS, _QUICK_BATCH = 0.001, 32 * 1024, 128 * 128, 16
-_BATCH_SECONDS = 0.02
+_BATCH_SECONDS = 0.06
 _MAX_WAITING = 2_048
 
 _Job = tuple[ImageInput, "asyncio.Future[Prediction]"]
