@@ -18,6 +18,7 @@ import typer
 import demur
 from demur.review.database import Database
 from demur.review.queue import Entry, Queue
+from demur.serving.settings import Settings
 from serving.benchmark import HERE
 from serving.workloads import load, prepare, without_http
 from tools.results import DEMUR, Row, run_timed, write_results
@@ -40,7 +41,9 @@ def _flood(server: Any, bodies: Path) -> Row:
     peak = load(server.port, ROUTE, bodies, 5)["rate"]
     health, refusals, memory, photo = [], [], [], (bodies / "0").read_bytes()
     with ThreadPoolExecutor(1) as pool:
-        flood = pool.submit(load, server.port, ROUTE, bodies, 15, 1000, round(1000 * 680 / (10 * peak)))
+        refused_connections = 1000 - peak * Settings().max_wait  # The others are waiting for an answer.
+        pause_ms = round(1000 * refused_connections / (9 * peak))
+        flood = pool.submit(load, server.port, ROUTE, bodies, 15, 1000, pause_ms)
         time.sleep(3)
         while not flood.done():
             health.append(server.get("/readyz").elapsed.total_seconds())
