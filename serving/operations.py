@@ -37,13 +37,13 @@ def _serving(model: Path, work: Path, *options: object) -> Any:
 
 
 def _flood(server: Any, bodies: Path) -> Row:
-    """The peak rate, then ten times that over 1,000 connections, while health, refusals and memory are sampled."""
-    peak = load(server.port, ROUTE, bodies, 5)["rate"]
+    """Ten times the peak rate over 1,000 connections. The peak is measured before and after."""
+    peak = load(server.port, ROUTE, bodies, 10)["rate"]
     health, refusals, memory, photo = [], [], [], (bodies / "0").read_bytes()
     with ThreadPoolExecutor(1) as pool:
         refused_connections = 1000 - peak * Settings().max_wait  # The others are waiting for an answer.
-        pause_ms = round(1000 * refused_connections / (9 * peak))
-        flood = pool.submit(load, server.port, ROUTE, bodies, 15, 1000, pause_ms)
+        pause_ms = round(1000 * refused_connections / (11 * peak))  # A little over: each answer adds to the pause.
+        flood = pool.submit(load, server.port, ROUTE, bodies, 20, 1000, pause_ms)
         time.sleep(3)
         while not flood.done():
             health.append(server.get("/readyz").elapsed.total_seconds())
@@ -53,6 +53,7 @@ def _flood(server: Any, bodies: Path) -> Row:
             time.sleep(0.25)
     result = flood.result()
     time.sleep(3)
+    peak = (peak + load(server.port, ROUTE, bodies, 10)["rate"]) / 2
     return {
         "peak": peak,
         "offered_times_peak": result["answers"] / result["seconds"] / peak,

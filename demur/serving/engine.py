@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 
 from demur.core.classifier import Classifier, Prediction
 from demur.core.decode import ImageInput
@@ -15,6 +15,7 @@ from demur.serving.responses import overloaded
 # sure to end soon: a quick network, a small file, few pixels, and a short batch.
 _QUICK_NETWORK, _QUICK_BYTES, _QUICK_PIXELS, _QUICK_BATCH = 0.001, 32 * 1024, 128 * 128, 16
 _BATCH_SECONDS = 0.06
+_AWAKE_SECONDS, _REST_SECONDS = 0.001, 0.02
 _MAX_WAITING = 2_048
 
 _Job = tuple[ImageInput, "asyncio.Future[Prediction]"]
@@ -25,8 +26,9 @@ class Engine:
 
     def __init__(self, classifier: Classifier, threads: int, max_wait: float) -> None:
         self.classifier = classifier
-        self._pool = ThreadPoolExecutor(threads, "demur")
-        self._threads = self._idle = threads
+        self._pool = futures.ThreadPoolExecutor(threads, "demur")
+        self._threads, self._resting = threads, False
+        self._running: set[futures.Future[list[Prediction]]] = set()
         self._max_wait = max_wait
         self._quick: deque[_Job] = deque()
         self._slow: deque[_Job] = deque()
@@ -42,8 +44,20 @@ class Engine:
     def admit(self) -> None:
         """Refuse if a new request would wait too long."""
         wait = len(self._slow) * self._seconds_an_image / self._threads
+        if wait > self._max_wait and not self._resting:
+            self._resting = True
+            asyncio.get_running_loop().call_later(_AWAKE_SECONDS, self._rest)
         if wait > self._max_wait or len(self._slow) + len(self._quick) > _MAX_WAITING:
             raise overloaded()
+
+    def _rest(self) -> None:
+        """Hold the event loop while every thread is busy, so that refusals come in groups.
+
+        Waking for each one finds the caches full of the network, which costs half as much again.
+        """
+        self._resting = False
+        if not self._quick and len(self._running) == self._threads:
+            futures.wait(self._running, _REST_SECONDS, futures.FIRST_COMPLETED)
 
     async def predict(self, images: Sequence[ImageInput]) -> list[Prediction]:
         self.admit()
@@ -76,27 +90,26 @@ class Engine:
         self._dispatch()
 
     def _dispatch(self) -> None:
-        while self._slow and self._idle:
+        while self._slow and (idle := self._threads - len(self._running)):
             size = self.classifier.predictor.batch_size
             if self.classifier.predictor.device == "cpu":
                 size = min(size, 1 + int(_BATCH_SECONDS / self._seconds_an_image))
-            jobs = [self._slow.popleft() for _ in range(min(size, -(-len(self._slow) // self._idle)))]
-            self._idle -= 1
+            jobs = [self._slow.popleft() for _ in range(min(size, -(-len(self._slow) // idle)))]
             self._start(jobs)
 
     def _start(self, jobs: list[_Job]) -> None:
         start = time.monotonic()
 
         def finished(work: "asyncio.Future[list[Prediction]]") -> None:
-            self._idle += 1
+            self._running.remove(running)
             self._seconds_an_image += 0.1 * ((time.monotonic() - start) / len(jobs) - self._seconds_an_image)
             error = work.exception()
             _settle(jobs, [error] * len(jobs) if error else work.result())
             self._dispatch()
 
-        images = [image for image, _ in jobs]
-        work = asyncio.get_running_loop().run_in_executor(self._pool, self.classifier.predict_batch, images)
-        work.add_done_callback(finished)
+        running = self._pool.submit(self.classifier.predict_batch, [image for image, _ in jobs])
+        self._running.add(running)
+        asyncio.wrap_future(running).add_done_callback(finished)
 
 
 def _settle(jobs: list[_Job], results: Sequence[Prediction | BaseException]) -> None:
