@@ -6,7 +6,7 @@ import sys
 
 from support import QUICK, ROOT, cli, clothes, clothes_folder, set_flags
 
-from tools.servers import running
+from tools.servers import running, wait_for
 
 
 def test_from_a_folder_to_a_served_model(tmp_path):
@@ -15,11 +15,21 @@ def test_from_a_folder_to_a_served_model(tmp_path):
     clothes_folder(tmp_path / "new-photos", 300, 303, classes)
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     lines = [line for block in blocks for line in block.splitlines() if line.startswith("demur ")]
-    fit, calibrate, predict, serve = (shlex.split(line, comments=True)[1:] for line in lines)
+    fit, calibrate, predict, serve, export, recalibrate = (shlex.split(line, comments=True)[1:] for line in lines)
 
     cli(*fit, "--recipe", "small", *set_flags(QUICK), cwd=tmp_path)
     assert (tmp_path / "model" / "report.html").is_file()
     assert "at most 5% of accepted predictions are wrong" in cli(*calibrate, cwd=tmp_path).stdout
     assert len(cli(*predict, cwd=tmp_path).stdout.splitlines()) == 1 + 9
-    with running([sys.executable, "-m", "demur", *serve], tmp_path / "log", cwd=tmp_path) as server:
+    environment = {"DEMUR_AUDIT": "1", "DEMUR_REVIEW_TOKEN": "t"}
+    with running([sys.executable, "-m", "demur", *serve], tmp_path / "log", environment, tmp_path) as server:
+        server.headers["authorization"] = "Bearer t"
+        for name, label in classes.items():
+            for image in clothes(name)[310:330]:
+                answer = server.post("/v1/predict", content=image).json()
+                verdict = {"reviewer": "a", "kind": "class", "label": label}
+                server.post(f"/v1/reviews/{answer['id']}/verdict", json=verdict).raise_for_status()
+        cli(*export, cwd=tmp_path)
+        assert "Measured on the 60 images" in cli(*recalibrate, cwd=tmp_path).stdout
+        assert wait_for(lambda: server.get("/v1/model").json()["policy"] != answer["policy"])
         assert server.post("/v1/predict", content=clothes("Bag")[0]).json()["review"] == {"queued": True}
