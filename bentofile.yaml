@@ -28,7 +28,7 @@ python:
     - onnx>=1.17
     - onnxruntime>=1.20
     - pi-heif>=0.21
-    - pillow>=11.3
+    - pillow>=13.1
     - prometheus-client>=0.20
     - psycopg[binary]>=3.1
     - pyarrow>=16

@@ -91,6 +91,7 @@ def test_a_wheel_installs_only_demur(wheel):
     assert {entry.name.split("-")[0] for entry in wheel.iterdir()} == {"demur"}
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_demo_runs_from_a_wheel_and_answers_the_readmes_curl(wheel, tmp_path):
     environment, port = {"PYTHONPATH": str(wheel), "HF_HUB_OFFLINE": "1"}, free_port()
     with running([sys.executable, "-m", "demur", "demo"], tmp_path / "log", environment, tmp_path, port):

@@ -30,8 +30,6 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-# Pillow rescales these PNG samples to 8 bits but leaves the transparent colour at the file's depth.
-_KEY_SCALE = {"L;2": 85, "L;4": 17}
 
 pi_heif.register_heif_opener(thumbnails=False)
 
@@ -153,10 +151,8 @@ def _to_rgb(image: Image.Image, layout: object, background: tuple[int, int, int]
         image = Image.fromarray(grey)
         if key is not None:
             image.putalpha(Image.fromarray(samples != key))
-    elif key is not None and layout == "RGB;16B":
+    elif key is not None and layout == "RGB;16B":  # Pillow cuts the samples to 8 bits, but not this colour.
         image.info["transparency"] = tuple(value >> 8 for value in key)
-    elif key is not None and isinstance(layout, str) and layout in _KEY_SCALE:
-        image.info["transparency"] = key * _KEY_SCALE[layout]
     if not image.has_transparency_data:
         return image if image.mode == "RGB" else image.convert("RGB")
     image = image.convert("RGBA")
