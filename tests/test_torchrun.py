@@ -18,6 +18,7 @@ from tools.servers import free_port, wait_for
 # The command line, with each process also saving what it ends with.
 WATCHED = """
 import os, sys, torch
+from pathlib import Path
 from demur import cli
 from demur.training import job
 
@@ -31,7 +32,10 @@ def watched(heads, feed, *rest):
     return selection
 
 job.train_stages = watched
-cli.main()
+try:
+    cli.main()
+finally:  # A thread that outlives training aborts the exit, but only now and then.
+    assert not [name for name in Path("/proc/self/task").glob("*/comm") if "gloo" in name.read_text()]
 """
 SETTINGS = {**QUICK, "train.epochs": 5, "background.finetune_epochs": 1, "background.at_least": 0}
 

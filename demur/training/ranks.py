@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -32,6 +33,9 @@ def joined(device: torch.device) -> Iterator[None]:
     if not distributed.is_torchelastic_launched() or os.environ["WORLD_SIZE"] == "1":
         yield
         return
+    # DistributedDataParallel imports this, and its default arguments hold whichever group exists by then. A group that
+    # is held keeps its threads, which can abort this process as it exits, and torchrun then kills the others.
+    import_module("torch.distributed.nn")
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
     try:
         if number():
