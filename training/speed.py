@@ -34,7 +34,6 @@ def _network(recipe: Recipe, classes: int, extra_classes: int) -> nn.Sequential:
 def plain_rate(recipe: Recipe, folder: Path) -> float:
     """As torchvision's tutorial does it, with a loader process for each CPU and the recipe's augmentation."""
     side, device = recipe.image.preprocess().height, "cuda" if torch.cuda.is_available() else "cpu"
-    multiprocessing.set_start_method("fork", force=True)  # The loader's default, which `in_new_process` changes.
     steps = [transforms.Resize((side, side))]
     steps += [transforms.RandomCrop(side, int(recipe.augment.shift * side))] if recipe.augment.shift else []
     steps += [transforms.RandomHorizontalFlip()] if recipe.augment.flip else []
@@ -42,7 +41,14 @@ def plain_rate(recipe: Recipe, folder: Path) -> float:
     network = _network(recipe, len(data.classes), 0).to(device).train()
     network[0].requires_grad_(not recipe.train.frozen)
     optimizer = torch.optim.AdamW(network.parameters())
-    loader = DataLoader(data, recipe.train.batch_size, True, num_workers=usable_cpus(), persistent_workers=True)
+    loader = DataLoader(
+        data,
+        recipe.train.batch_size,
+        shuffle=True,
+        num_workers=usable_cpus(),
+        persistent_workers=True,
+        multiprocessing_context="fork",  # The usual default, which a process from `in_new_process` does not have.
+    )
     start = time.monotonic()
     for _ in range(int(recipe.train.epochs)):
         for images, labels in loader:
