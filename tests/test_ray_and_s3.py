@@ -58,7 +58,7 @@ def test_shards_hold_every_item_once_and_in_order(fresh_data, parquet):
 
 
 def test_ray_gives_one_processs_decisions_when_a_worker_is_killed(trained, fresh_data, parquet, tmp_path):
-    paths = [write(tmp_path / "broken.png", b"no"), *[fresh_data, parquet] * 6]
+    paths = [write(tmp_path / "broken.png", b"no"), *[fresh_data, parquet] * 24]  # Long enough to outlast the kill.
     expected = predictions(cli("predict", trained, *paths, "--format", "jsonl", code=1).stdout)
     command = [sys.executable, "-m", "demur", "predict", trained, *paths, "--format", "jsonl", "--ray", "local"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as driver:
