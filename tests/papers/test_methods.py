@@ -97,7 +97,7 @@ def test_confidnet_learns_where_a_confident_classifier_is_wrong(plain, tmp_path)
     assert np.array_equal(resumed.confidence(test.pixels), confidence)
 
 
-def test_only_a_resampled_pool_follows_the_weights(tmp_path):
+def test_a_resampled_pool_follows_the_weights_and_a_random_one_does_not(tmp_path):
     usable, weights = np.arange(0, 2000, 2), np.where(np.arange(1000) < 100, 1000.0, 1.0)
     save_selection(Selection(usable, weights, np.zeros(0), weights), tmp_path)
     full, random, resampled = (
@@ -106,6 +106,7 @@ def test_only_a_resampled_pool_follows_the_weights(tmp_path):
     assert np.array_equal(full, usable)
     assert len(set(random) & set(usable)) == len(set(resampled) & set(usable)) == 100
     assert np.mean(random < 200) < 0.25 and np.mean(resampled < 200) > 0.9
+    assert np.array_equal(Pool("hardest", 0.05).rows(tmp_path, 2000, 0), usable[:100])
 
 
 def test_the_figures_agree_with_scikit_learn():

@@ -23,7 +23,7 @@ def test_a_piece_that_runs_out_of_time_asks_for_another_and_the_next_fills_the_t
     classaug, mixes, resampling = (json.loads((tmp_path / f"papers-{t}-toy.json").read_text())["runs"] for t in tables)
     assert set(classaug) == {"plain", "mixup", "MC dropout", "ConfidNet", "classAug", "OE on mixes"}
     assert classaug["ConfidNet"][0]["accuracy"] == classaug["plain"][0]["accuracy"]
-    assert set(mixes) == {"animals, 0 mixes an image", "signs, 1 mixes an image"}
+    assert set(mixes) == {"animals, 0 mixes an image", "animals, 1 mixes an image"}
     assert resampling["learning: full, unscreened"][0]["background_images"] == 100
     for learner in ("learning", "frozen", "other network", "other dataset"):
         assert resampling[f"{learner}: resampled 10%, unscreened"][0]["background_images"] == 10

@@ -36,7 +36,7 @@ def _shorter(network: str, epochs: int, batch_size: int = 128) -> dict[str, obje
 
 SETTINGS: dict[Size, Setting] = {
     "toy": Setting(96, 24, _shorter("tiny", 4, 32), (1, 1)),
-    "cpu": Setting(5_000, 1_000, _shorter("small", 100), (30, 10)),
+    "cpu": Setting(2_500, 1_000, _shorter("tiny", 150, 64), (30, 10)),
     "gpu": Setting(5_000, 1_000, _shorter("resnet18-32px", 100), (30, 10)),
     "paper": Setting(45_000, 5_000, {}, (500, 30)),
 }

@@ -63,8 +63,8 @@ def _learner(trial: Trial, head: str, bench: Bench) -> Learner:
 def _trained(trial: Trial, learner: Learner, stage: Stage, mix: str, bench: Bench) -> Outcome:
     setting = trial.setting
     known, new = (
-        torch.from_numpy(images(bench.data, trial.dataset, part)).to(bench.device)
-        for part in ("train", setting.judged_on)
+        torch.from_numpy(images(bench.data, trial.dataset, part, most)).to(bench.device)
+        for part, most in (("train", None), (setting.judged_on, setting.judged_images))
     )
     exam = draw_exam(len(new), new.shape[1], setting, trial.seed)
     return train(learner, Course(stage, mix, known, new, exam, key=(trial.seed, stage.ways)), bench.folder)

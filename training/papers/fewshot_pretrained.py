@@ -30,15 +30,15 @@ def embed(size: Size, dataset: str, bench: Bench) -> list[Row]:
     side = recipe.image.preprocess().height
     trunk = Trunk(recipe.backbone, (side, side), load=True).to(bench.device)
 
-    def features(part: Part, most: int | None = None) -> np.ndarray:
+    def features(part: Part, most: int | None) -> np.ndarray:
         halves = []
-        for number, (pixels, rows) in enumerate(files(bench.data, dataset, part, side)):
-            found = views(trunk, pixels.take(rows[:, :most].ravel()), bench.folder / f"{part}-{number}.npy").features
+        for number, (pixels, rows) in enumerate(files(bench.data, dataset, part, most, side)):
+            found = views(trunk, pixels.take(rows.ravel()), bench.folder / f"{part}-{number}.npy").features
             halves.append(found.reshape(len(rows), -1, *found.shape[1:]))
         return np.concatenate(halves, axis=1, dtype=np.float16)
 
     np.save(bench.folder / _KNOWN, features("train", _KNOWN_POOL))
-    np.save(bench.folder / _NEW, features(SETTINGS[size].judged_on))
+    np.save(bench.folder / _NEW, features(SETTINGS[size].judged_on, SETTINGS[size].judged_images))
     return []
 
 

@@ -10,9 +10,6 @@ from typing import Literal
 from training.papers.fewshot_splits import Part
 from training.papers.runs import Size
 
-GPU_STEPS = 150
-"""Steps in an epoch of the size `gpu`. Its time is in proportion."""
-
 
 @dataclass(frozen=True)
 class Stage:
@@ -39,19 +36,17 @@ class Setting:
     """A plain ProtoNet that all methods go on from. Without it, each begins with the same random weights."""
     stage: Stage = Stage()
     judged_on: Part = "test"
+    judged_images: int | None = None
+    """The most of each judged class, from each of CIFAR-100's two splits."""
     test_episodes: int = 1_000
     test_queries: int = 15
     known_images: int = 7
     """Of each training class, in the pretrained model that is taught."""
 
 
-def _short(widths: tuple[int, ...], steps: int) -> Setting:
-    """classAug is meant for a network that fits its classes already. Episodes of many classes get it there soonest."""
-    start = Stage(epochs=4, steps=5 * steps, episodes=1, ways=55, shots=4, queries=4, decay="cosine")
-    stage = Stage(epochs=5, steps=steps, rate=0.02, decay="cosine")
-    return Setting(widths, dropout=0, start=start, stage=stage, test_episodes=600)
-
-
+_START = Stage(epochs=4, episodes=1, ways=55, shots=4, queries=4, decay="cosine")
+"""classAug is meant for a network that fits its classes already. Episodes of many classes get it there soonest."""
+_AFTER_START = Stage(epochs=5, rate=0.02, decay="cosine")
 _TOY = Stage(epochs=2, steps=3, episodes=2, shots=2, queries=2, rate=0.02, decay="cosine")
 SETTINGS: dict[Size, Setting] = {
     "toy": Setting(
@@ -62,7 +57,20 @@ SETTINGS: dict[Size, Setting] = {
         test_queries=3,
         known_images=2,
     ),
-    "cpu": _short((16, 40, 80, 160), 100),
-    "gpu": _short((32, 80, 160, 320), GPU_STEPS),
+    "cpu": Setting(
+        widths=(8, 16, 32, 64),
+        dropout=0,
+        start=replace(_START, epochs=1, steps=800, ways=28),
+        stage=replace(_AFTER_START, steps=100, episodes=2),
+        judged_images=100,
+        test_episodes=200,
+    ),
+    "gpu": Setting(
+        widths=(32, 80, 160, 320),
+        dropout=0,
+        start=replace(_START, steps=750),
+        stage=replace(_AFTER_START, steps=150),
+        test_episodes=600,
+    ),
     "paper": Setting(),
 }

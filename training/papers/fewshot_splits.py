@@ -41,14 +41,16 @@ def class_names(dataset: str, part: Part, classes: Sequence[str]) -> list[str]:
     return sorted(set(classes) - listed) if part == "train" else held_out[part]
 
 
-def files(data: Path, dataset: str, part: Part, side: int = sheets.SIDE) -> Iterator[tuple[PixelFile, np.ndarray]]:
-    """CIFAR-100's training and test images, which both datasets pool, each with its rows as classes × images."""
+def files(
+    data: Path, dataset: str, part: Part, most: int | None, side: int = sheets.SIDE
+) -> Iterator[tuple[PixelFile, np.ndarray]]:
+    """CIFAR-100's training and test images, which both datasets pool, each with its rows as classes × `most` images."""
     for name in ("cifar100-train", "cifar100-test"):
         half = sheets.opened(data, name, side)
         labels = map(half.classes.index, class_names(dataset, part, half.classes))
-        yield half.pixels, np.stack([np.flatnonzero(half.labels == label) for label in labels])
+        yield half.pixels, np.stack([np.flatnonzero(half.labels == label)[:most] for label in labels])
 
 
-def images(data: Path, dataset: str, part: Part) -> np.ndarray:
+def images(data: Path, dataset: str, part: Part, most: int | None = None) -> np.ndarray:
     """uint8, classes × images × 32 × 32 × 3."""
-    return np.concatenate([list(map(pixels.read, rows)) for pixels, rows in files(data, dataset, part)], axis=1)
+    return np.concatenate([list(map(pixels.read, rows)) for pixels, rows in files(data, dataset, part, most)], axis=1)

@@ -3,36 +3,50 @@
 This chooses a default, so it reads no test split: the figures are from images that were set aside for it.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 
 import numpy as np
+import torch
 
 from demur.gate.head.fitting import HeadFit
+from demur.gate.head.ridge import Head
 from demur.networks.network import Network
 from demur.training.recipe_files import load_recipe
 from demur.training.stages import train_stages
 from tools.results import Row
 from training.papers import figures, sheets
-from training.papers.learning import feed_of, logits_of, new_network
-from training.papers.pretrained import memory_of, trunk_settings, views
+from training.papers.learning import class_logits, feed_of, new_network
+from training.papers.pretrained import Views, memory_of, trunk_settings, views
 from training.papers.runs import Bench, Run, Size
 from training.papers.sheets import Labelled
 from training.suite.sets import ANIMALS
 
-RATIOS = (0, 0.25, 0.5, 1)
-SETS = ("animals", "signs", "clothes")
-_TRAIN, _VOUCHING, _JUDGED = 1_200, 300, 3_000
-_TOY = {"train.epochs": 1}
+_TRAIN, _VOUCHING = 1_200, 300
+
+
+@dataclass(frozen=True)
+class Setting:
+    sets: tuple[str, ...] = ("animals", "signs", "clothes")
+    ratios: tuple[float, ...] = (0, 0.25, 0.5, 1)
+    judged: int = 3_000
+    changes: dict[str, object] = field(default_factory=dict)
+    """To the recipe `classaug-oe`."""
+
+
+SETTINGS: dict[Size, Setting] = {
+    "toy": Setting(("animals",), (0, 1), changes={"train.epochs": 1, "train.min_steps": 0}),
+    "cpu": Setting(("animals",), judged=2_000, changes={"train.epochs": 3, "train.min_steps": 0}),
+    "gpu": Setting(),
+    "paper": Setting(),
+}
 
 
 def runs(size: Size, seeds: int) -> list[Run]:
-    cases = [("animals", 0), ("signs", 1)] if size == "toy" else list(product(SETS, RATIOS))
     return [
         Run(f"{name}-{ratio}-{seed}", partial(_run, size, name, ratio, seed))
-        for seed in range(seeds)
-        for name, ratio in cases
+        for seed, name, ratio in product(range(seeds), SETTINGS[size].sets, SETTINGS[size].ratios)
     ]
 
 
@@ -45,22 +59,25 @@ def _opened(bench: Bench, name: str, side: int) -> Labelled:
     return replace(animals, labels=labels, classes=tuple(everything.classes[i] for i in kept))
 
 
-def _three_parts(everything: Labelled, seed: int) -> list[Labelled]:
+def _three_parts(everything: Labelled, judged: int, seed: int) -> list[Labelled]:
     """For the trunk to learn from, for the closed-form head's settings, and for the figures."""
     order = np.random.default_rng(seed).permutation(len(everything))
     train, vouching = min(_TRAIN, len(order) // 2), min(_VOUCHING, len(order) // 8)
-    return [everything.take(rows) for rows in np.split(order, np.cumsum([train, vouching, _JUDGED]))[:3]]
+    return [everything.take(rows) for rows in np.split(order, np.cumsum([train, vouching, judged]))[:3]]
 
 
 def _run(size: Size, name: str, ratio: float, seed: int, bench: Bench) -> list[Row]:
     mixing = {"mixing.ratio": ratio} if ratio else {"mixing.method": "none"}
-    recipe = load_recipe("classaug-oe", {**trunk_settings(size, bench), **mixing, **(_TOY if size == "toy" else {})})
-    train, vouching, judged = _three_parts(_opened(bench, name, recipe.image.preprocess().height), seed)
+    setting = SETTINGS[size]
+    recipe = load_recipe("classaug-oe", {**trunk_settings(size, bench, cpu_side=56), **mixing, **setting.changes})
+    parts = _three_parts(_opened(bench, name, recipe.image.preprocess().height), setting.judged, seed)
+    train, vouching, judged = parts
     network = new_network(recipe, train.classes, seed, bench.device)
     train_stages(network.heads, feed_of(network, recipe, train, vouching), recipe, seed, bench.folder)
+    *seen, new = (views(network.trunk, part.pixels, bench.folder / f"views-{i}.npy") for i, part in enumerate(parts))
     heads = {
-        "trained": logits_of(network, judged.pixels),
-        "kernel": _kernel_logits(network, train, vouching, judged, bench),
+        "trained": _trained_logits(network, new, bench),
+        "kernel": _kernel_head(seen, train, vouching).apply(new.features).logits,
     }
     row = {"group": f"{name}, {ratio:g} mixes an image", "seed": seed}
     for head, logits in heads.items():
@@ -68,10 +85,13 @@ def _run(size: Size, name: str, ratio: float, seed: int, bench: Bench) -> list[R
     return [row]
 
 
-def _kernel_logits(network: Network, train: Labelled, vouching: Labelled, judged: Labelled, bench: Bench) -> np.ndarray:
-    """From the head that `default` serves on a fine-tuned trunk."""
-    parts = enumerate((train, vouching, judged))
-    *seen, new = (views(network.trunk, part.pixels, bench.folder / f"views-{i}.npy") for i, part in parts)
+@torch.no_grad()
+def _trained_logits(network: Network, images: Views, bench: Bench) -> np.ndarray:
+    return class_logits(network, torch.tensor(images.embedding, device=bench.device)).cpu().numpy()
+
+
+def _kernel_head(seen: list[Views], train: Labelled, vouching: Labelled) -> Head:
+    """The one that `default` serves on a fine-tuned trunk."""
     labels = np.append(train.labels, vouching.labels)
     memory = memory_of(seen, labels, can_vouch=np.arange(len(labels)) >= len(train))
-    return HeadFit(memory, len(train.classes), ()).head().apply(new.features).logits
+    return HeadFit(memory, len(train.classes), ()).head()

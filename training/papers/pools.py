@@ -21,7 +21,7 @@ _FILE = "selection.npz"
 @dataclass(frozen=True)
 class Pool:
     kind: str
-    """full, random or resampled."""
+    """full, random, resampled, or hardest: those of the highest weights."""
     rate: float = 1.0
 
     def __str__(self) -> str:
@@ -31,11 +31,16 @@ class Pool:
         """Its images, of those that the selection in `folder` found usable."""
         with np.load(folder / _FILE) as selection:
             usable, weights = selection["usable"], selection["weights"]
+        size = max(1, round(self.rate * pool_size))
+        if self.kind == "hardest":
+            return usable[np.sort(np.argsort(-weights)[:size])]
         log_weights = np.log(weights) if self.kind == "resampled" else np.zeros(len(usable))
-        return usable[draw_subset(log_weights, max(1, round(self.rate * pool_size)), seeded(seed, len(usable)))]
+        return usable[draw_subset(log_weights, size, seeded(seed, len(usable)))]
 
 
 POOLS = (Pool("full"), *(Pool(kind, rate) for rate in (0.1, 0.01) for kind in ("random", "resampled")))
+HARDEST = Pool("hardest", 0.1)
+"""demur bounds its weights and the slides do not. This is the subset that unbounded weights tend to."""
 SCREENS = {"unscreened": 1.0, "screened": 0.25}
 """Each one's `background.screen`."""
 

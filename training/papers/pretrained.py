@@ -14,10 +14,13 @@ from demur.networks.depths import Embedder
 from demur.training.features import embed_images
 from training.papers.runs import Bench, Size
 
+_SIDE = 98
+"""Plenty for images of 32 px."""
 
-def trunk_settings(size: Size, bench: Bench) -> dict[str, object]:
-    """Changes to a recipe for DINOv2-S at 98 px, which is plenty for images of 32. A toy gets a toy transformer."""
-    trunk: dict[str, object] = {"image.size": 98}
+
+def trunk_settings(size: Size, bench: Bench, cpu_side: int = _SIDE) -> dict[str, object]:
+    """Changes to a recipe for DINOv2-S, or at the size `toy` for a toy transformer."""
+    trunk: dict[str, object] = {"image.size": cpu_side if size == "cpu" else _SIDE}
     if size == "toy":
         trunk = {"image.size": 32, "backbone.name": "timm/test_vit"}
     return trunk | ({"backbone.weights": bench.weights} if bench.weights else {})

@@ -15,13 +15,12 @@ from demur.training.stages import Selection, train_stages
 from tools.results import Row
 from training.papers import figures, resampling_frozen, sheets
 from training.papers.learning import feed_of, logits_of, new_network
-from training.papers.pools import CHOOSING_SETS, OOD_SETS, POOLS, SCREENS, Pool, ood_figures, save_selection
+from training.papers.pools import CHOOSING_SETS, HARDEST, OOD_SETS, POOLS, SCREENS, Pool, ood_figures, save_selection
 from training.papers.runs import Bench, Run, Size
 
 _CHECKPOINT = "checkpoint-classes.pt"
 _TUNE = 2_000
 _TENTHS = (Pool("random", 0.1), Pool("resampled", 0.1))
-_SHARP = {"background.sharpness": 4.0}
 _GENTLE = {"background.finetune_rate": 0.01, "background.freeze_norm": True}
 """The fine-tuning of the authors' code: a hundredth of the first rate, with BatchNorm's statistics fixed."""
 
@@ -31,7 +30,10 @@ class Setting:
     train: int
     changes: dict[str, object]
     """To the paper's recipe."""
-    other_network: str
+    other_network: dict[str, object]
+    """Further changes, for the network that reuses the subset."""
+    weighing: dict[str, object] = field(default_factory=dict)
+    """Further changes, while the pool's weights are learnt."""
 
 
 def _shorter(network: str, batch_size: int, classes: float, weights: float, exposure: float) -> dict[str, object]:
@@ -48,11 +50,17 @@ def _shorter(network: str, batch_size: int, classes: float, weights: float, expo
     }
 
 
+_RESNET: dict[str, object] = {"backbone.name": "demur/resnet18-32px"}
 SETTINGS: dict[Size, Setting] = {
-    "toy": Setting(64, _shorter("tiny", 32, 1, 1, 0.5), "tiny"),
-    "cpu": Setting(48_000, _shorter("small", 128, 15, 6, 3), "tiny"),
-    "gpu": Setting(48_000, _shorter("wide", 256, 24, 8, 5), "resnet18-32px"),
-    "paper": Setting(48_000, {}, "resnet18-32px"),
+    "toy": Setting(64, _shorter("tiny", 32, 1, 1, 0.5), {}),
+    "cpu": Setting(
+        48_000,
+        _shorter("tiny", 64, 6, 1, 0.5),
+        other_network={"backbone.name": "demur/small", "train.epochs": 2},
+        weighing={"background.ratio": 3, "background.weight_passes": 3},
+    ),
+    "gpu": Setting(48_000, _shorter("wide", 256, 24, 8, 5), _RESNET),
+    "paper": Setting(48_000, {}, _RESNET),
 }
 
 
@@ -81,14 +89,14 @@ def runs(size: Size, seeds: int) -> list[Run]:
 
 def _runs_of_seed(setting: Setting, seed: int) -> Iterator[Run]:
     first = Learner("learning", "cifar100", setting.train, seed, setting.changes)
-    other_network = replace(first.changed({"backbone.name": f"demur/{setting.other_network}"}), name="other network")
+    other_network = replace(first.changed(setting.other_network), name="other network")
     other_dataset = replace(first, name="other dataset", dataset="cifar10")
     for learner in (first, other_network, other_dataset):
         yield Run(learner.run_name("none"), partial(_without_background, learner))
 
-    choices = {name: {"background.screen": share} for name, share in SCREENS.items()} | {"sharp": _SHARP}
-    for name, changes in choices.items():
-        yield Run(first.run_name(name), partial(_select, first.changed(changes)), (first.run_name("none"),))
+    for screen, share in SCREENS.items():
+        weigher = first.changed({**setting.weighing, "background.screen": share})
+        yield Run(first.run_name(screen), partial(_select, weigher), (first.run_name("none"),))
 
     def exposed(learner: Learner, pool: Pool, choice: str, variant: str | None = None) -> Run:
         line, selection = f"{pool}, {variant or choice}", first.run_name(choice)
@@ -98,7 +106,7 @@ def _runs_of_seed(setting: Setting, seed: int) -> Iterator[Run]:
     yield from (exposed(first, pool, screen) for screen in SCREENS for pool in POOLS)
     yield from (exposed(other, pool, "unscreened") for other in (other_network, other_dataset) for pool in _TENTHS)
     yield from (exposed(first.changed(_GENTLE), pool, "unscreened", "gentle") for pool in _TENTHS)
-    yield exposed(first, Pool("resampled", 0.1), "sharp")
+    yield exposed(first, HARDEST, "unscreened")
 
 
 def _without_background(learner: Learner, bench: Bench) -> list[Row]:

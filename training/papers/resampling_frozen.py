@@ -20,7 +20,7 @@ from demur.training.recipe_files import load_recipe
 from demur.training.stages import train_stages
 from tools.results import Row
 from training.papers import figures, sheets
-from training.papers.pools import CHOOSING_SETS, OOD_SETS, POOLS, SCREENS, Pool, ood_figures, save_selection
+from training.papers.pools import CHOOSING_SETS, HARDEST, OOD_SETS, POOLS, SCREENS, Pool, ood_figures, save_selection
 from training.papers.pretrained import Views, memory_of, trunk_settings, views
 from training.papers.runs import Bench, Run, Size
 
@@ -36,7 +36,7 @@ def runs(size: Size, seeds: int) -> Iterator[Run]:
         for screen in SCREENS:
             selection = f"frozen-{screen}-{seed}"
             yield Run(selection, partial(_select, size, seed, screen), (_VIEWS,))
-            for pool in [Pool("resampled", 0.1)] if size == "toy" else POOLS:
+            for pool in [Pool("resampled", 0.1)] if size == "toy" else (*POOLS, HARDEST):
                 name = f"frozen-{pool.kind}-{pool.rate:g}-{screen}-{seed}"
                 yield Run(name, partial(_measure, size, seed, pool, screen), (_VIEWS, selection))
 
@@ -45,7 +45,7 @@ class _Embedded:
     """Every set as the trunk sees it. The first run computes that, and the others read its files."""
 
     def __init__(self, size: Size, bench: Bench, device: torch.device) -> None:
-        self.recipe = load_recipe("fast", trunk_settings(size, bench))
+        self.recipe = load_recipe("fast", trunk_settings(size, bench, cpu_side=56))
         side = self.recipe.image.preprocess().height
         self._trunk = Trunk(self.recipe.backbone, (side, side), load=True).to(device)
         self._folder = bench.folder.with_name(_VIEWS)
