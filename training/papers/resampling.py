@@ -21,8 +21,11 @@ from training.papers.runs import Bench, Run, Size
 _CHECKPOINT = "checkpoint-classes.pt"
 _TUNE = 2_000
 _TENTHS = (Pool("random", 0.1), Pool("resampled", 0.1))
-_GENTLE = {"background.finetune_rate": 0.01, "background.freeze_norm": True}
-"""The fine-tuning of the authors' code: a hundredth of the first rate, with BatchNorm's statistics fixed."""
+_FINE_TUNINGS: dict[str, dict[str, object]] = {
+    "gentle": {"background.finetune_rate": 0.01, "background.freeze_norm": True},
+    "full rate": {"background.finetune_rate": 1.0},
+}
+"""The authors give two: the default of their code, and the command in their README."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,8 @@ def _runs_of_seed(setting: Setting, seed: int) -> Iterator[Run]:
 
     yield from (exposed(first, pool, screen) for screen in SCREENS for pool in POOLS)
     yield from (exposed(other, pool, "unscreened") for other in (other_network, other_dataset) for pool in _TENTHS)
-    yield from (exposed(first.changed(_GENTLE), pool, "unscreened", "gentle") for pool in _TENTHS)
+    for name, changes in _FINE_TUNINGS.items():
+        yield from (exposed(first.changed(changes), pool, "unscreened", name) for pool in _TENTHS)
     yield exposed(first, HARDEST, "unscreened")
 
 
