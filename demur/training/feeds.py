@@ -141,29 +141,31 @@ def make_feed(data: Inputs[PixelFile], trunk: Trunk, recipe: Recipe, folder: Pat
     """A frozen trunk's features are computed now, into `folder`."""
     if not recipe.train.frozen:
         return PixelFeed(data, trunk, recipe.augment, recipe.mixing, trunk.mean.device)
-    features, mixes = embed_inputs(data, trunk, folder), embed_mixes(data, trunk, recipe.mixing, folder, seed)
+    features = embed_inputs(data, trunk, folder, pool_folder=folder)
+    mixes = embed_mixes(data, trunk, recipe.mixing, folder, seed)
     return FeatureFeed(features, mixes, recipe.mixing, trunk.mean.device)
 
 
-def embed_inputs(data: Inputs[PixelFile], trunk: Trunk, folder: Path) -> Inputs[np.ndarray]:
-    def embedded(pixels: PixelFile | None, part: str) -> np.ndarray | None:
-        file = folder / f"features-{part}.npy"
+def embed_inputs(data: Inputs[PixelFile], trunk: Trunk, folder: Path, pool_folder: Path) -> Inputs[np.ndarray]:
+    def embedded(pixels: PixelFile | None, part: str, into: Path) -> np.ndarray | None:
+        file = into / f"features-{part}.npy"
         return None if pixels is None else embed_images(trunk, pixels, file, f"Embedding {part} images")
 
     train = embed_images(trunk, data.train, folder / TRAIN_FEATURES, "Embedding train images")
     tune = embed_images(trunk, data.tune, folder / "features-tune.npy", "Embedding tune images")
-    pool, extra = embedded(data.pool, "background"), embedded(data.extra, "extra-class")
+    pool, extra = embedded(data.pool, "background", pool_folder), embedded(data.extra, "extra-class", folder)
     return Inputs(data.classes, train, data.labels, tune, data.tune_labels, pool, extra, data.extra_labels)
 
 
-def pretrained_feed(data: Inputs[PixelFile], trunk: Trunk, folder: Path) -> FeatureFeed:
+def pretrained_feed(data: Inputs[PixelFile], trunk: Trunk, folder: Path, pool_folder: Path) -> FeatureFeed:
     """Features of the pool and of a sample of the classes, from a trunk that is about to be fine-tuned.
 
     Judging the pool on these takes one forward pass an image. Judging it while the trunk learns takes dozens.
     """
     rows = balanced_sample(data.labels)
     sample = Inputs(data.classes, data.train.take(rows), data.labels[rows], data.tune, data.tune_labels, data.pool)
-    return FeatureFeed(embed_inputs(sample, trunk, folder), None, Mixing(method="none"), trunk.mean.device)
+    features = embed_inputs(sample, trunk, folder, pool_folder)
+    return FeatureFeed(features, None, Mixing(method="none"), trunk.mean.device)
 
 
 def embed_mixes(data: Inputs[PixelFile], trunk: Trunk, mixing: Mixing, folder: Path, seed: int) -> Mixes | None:

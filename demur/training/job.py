@@ -25,6 +25,7 @@ from demur.training.start import Started, started
 
 _LEAST_HELD_OUT = 100
 """Fewer images could neither tell two trunks apart nor calibrate the one that learnt."""
+_FEATURES = "pretrained"
 
 
 def train(job: Job, folder: Path, frozen_error: Callable[[], float] | None = None) -> bool:
@@ -68,12 +69,11 @@ def resample(job: Job, folder: Path) -> bool:
 
 def _keep_frozen_trunk(start: Started, for_learning: Datasets) -> None:
     """A closed-form head needs no training, but a pool may first have to be resampled."""
-    selection = None
-    if start.datasets.pool and start.recipe.background.pool == "resampled":
-        on_features = start.recipe.background.model_copy(update={"finetune_epochs": 0})
-        recipe, folder = start.recipe.model_copy(update={"background": on_features}), start.folder / FROZEN
-        folder.mkdir(exist_ok=True)
-        selection = _learn(replace(start, folder=folder, recipe=recipe), for_learning, resample_only=True)
+    selection, pool, exposure = None, start.datasets.pool, start.recipe.background
+    if pool and exposure.pool == "resampled" and exposure.kept(len(pool)) < len(pool):
+        recipe = start.recipe.model_copy(update={"background": exposure.model_copy(update={"finetune_epochs": 0})})
+        (start.folder / FROZEN).mkdir(exist_ok=True)
+        selection = _learn(replace(start, recipe=recipe), for_learning, resample_only=True, subfolder=FROZEN)
     ranks.from_first(lambda: _write(start, FROZEN, start.datasets, selection))
 
 
@@ -104,15 +104,16 @@ def _with_twins(datasets: Datasets, grouped: Catalog) -> Datasets:
     return replace(datasets, images=replace(datasets.images, catalog=catalog))
 
 
-def _learn(start: Started, datasets: Datasets, resample_only: bool = False) -> Selection | None:
+def _learn(start: Started, datasets: Datasets, resample_only: bool = False, subfolder: str = "") -> Selection | None:
     """Run the stages. To resample alone, a pretrained trunk's features are enough."""
-    recipe, network, folder = start.recipe, start.network, start.folder
+    recipe, network, folder = start.recipe, start.network, start.folder / subfolder
     size, processes = network.trunk.size, f" in {ranks.count()} processes" if ranks.count() > 1 else ""
     say(f"Training {recipe.backbone.name} at {size[0]} × {size[1]} px on {network.trunk.mean.device.type}{processes}")
     judge = None
     judged_first = recipe.backbone.starts_trained and recipe.background.judged_before_training
     if datasets.pool and judged_first and (not recipe.train.frozen or recipe.head.kind == "kernel"):
-        judge = pretrained_feed(datasets.inputs(), network.trunk, folder / "pretrained")
+        # The frozen trunk and the one that learns may hold out different images, but they share the pool's features.
+        judge = pretrained_feed(datasets.inputs(), network.trunk, folder / _FEATURES, start.folder / _FEATURES)
     feed = judge if judge and resample_only else make_feed(datasets.inputs(), network.trunk, recipe, folder, start.seed)
     return train_stages(network.heads, feed, recipe, start.seed, folder, resample_only, judge)
 

@@ -36,6 +36,7 @@ from demur.model.predictor import Predictor
 from demur.model.scored import ScoredDataset
 from demur.networks.backbones import Backbone, Trunk
 from demur.networks.depths import Embedder
+from demur.training.features import embed as embed_pixels
 from demur.training.recipe_files import load_recipe
 from tools.servers import wait_for
 
@@ -127,6 +128,27 @@ def test_fine_tuning_is_tried_only_when_needed_and_the_better_trunk_is_kept(data
 
     model, said = outcome("enough", **harmful, **{"train.finetune_above": 0.4})
     assert "under 40%, so it stays frozen" in said and "Stage" not in said
+
+
+@pytest.mark.parametrize(("recipe", "at_least", "passes"), [("default", 30, 1), ("fast", 30, 1), ("fast", 100, 0)])
+def test_a_pool_is_resampled_in_one_pass_unless_all_of_it_is_kept(
+    recipe, at_least, passes, trained_weights, tmp_path, monkeypatch
+):
+    embedded = []
+
+    def counting(trunk, pixels):
+        embedded.append(len(pixels))
+        return embed_pixels(trunk, pixels)
+
+    monkeypatch.setattr("demur.training.features.embed", counting)
+    data, pool = clothes_folder(tmp_path / "data", 0, 100), picture_folder(tmp_path / "pool", {"colours": 77})
+    trunk = {"backbone.name": "demur/tiny", "backbone.weights": str(trained_weights), "image.size": 28}
+    brief = {"train.epochs": 0.2, "train.finetune_above": 0, "export.precision": "fp32"}
+    settings = {**trunk, **brief, "background.at_least": at_least}
+    demur.fit(data, tmp_path / "model", recipe=recipe, settings=settings, background=pool, device="cpu")
+    assert embedded.count(77) == passes
+    labels = StoredMemory.read(Model.open(tmp_path / "model")).memory.labels
+    assert (labels < 0).sum() == min(at_least, 77)
 
 
 def test_two_fits_into_one_folder_do_not_mix(data, fresh_data, tmp_path):
