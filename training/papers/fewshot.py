@@ -29,15 +29,21 @@ class Trial:
     setting: Setting
     dataset: str
     seed: int
+    scarce: bool = False
+    """Whether it trains on few images, and then only ProtoNet."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset}-scarce" if self.scarce else self.dataset
 
     def name(self, *parts: str) -> str:
-        return "-".join([self.dataset, *parts, str(self.seed)]).lower()
+        return "-".join([self.title, *parts, str(self.seed)]).lower()
 
     def trainings(self) -> Iterator[Run]:
         after = (self.name("start"),) if self.setting.start else ()
         if self.setting.start:
             yield Run(self.name("start"), partial(_start, self, self.setting.start))
-        for head, mix in product(HEADS, MIXES):
+        for head, mix in product(["ProtoNet"] if self.scarce else HEADS, MIXES):
             yield Run(self.name(head, mix), partial(_method, self, head, mix), after)
 
     def teachings(self, embedded: str) -> Iterator[Run]:
@@ -52,6 +58,8 @@ def runs(size: Size, seeds: int) -> list[Run]:
     for seed, dataset in product(range(seeds), HELD_OUT):
         trial = Trial(setting, dataset, seed)
         found += [*trial.teachings(embedded[dataset]), *trial.trainings()]  # A GPU would idle if teaching came last.
+    if setting.scarce_images:
+        found += [run for seed in range(seeds) for run in Trial(setting, "CIFAR-FS", seed, scarce=True).trainings()]
     return found
 
 
@@ -62,9 +70,10 @@ def _learner(trial: Trial, head: str, bench: Bench) -> Learner:
 
 def _trained(trial: Trial, learner: Learner, stage: Stage, mix: str, bench: Bench) -> Outcome:
     setting = trial.setting
+    train_images = setting.scarce_images if trial.scarce else None
     known, new = (
         torch.from_numpy(images(bench.data, trial.dataset, part, most)).to(bench.device)
-        for part, most in (("train", None), (setting.judged_on, setting.judged_images))
+        for part, most in (("train", train_images), (setting.judged_on, setting.judged_images))
     )
     exam = draw_exam(len(new), new.shape[1], setting, trial.seed)
     return train(learner, Course(stage, mix, known, new, exam, key=(trial.seed, stage.ways)), bench.folder)
@@ -74,7 +83,7 @@ def _start(trial: Trial, stage: Stage, bench: Bench) -> list[Row]:
     """Its rows show what the episodes of each method then add."""
     outcome = _trained(trial, _learner(trial, "ProtoNet", bench), stage, "plain", bench)
     return [
-        {"group": group(trial.dataset, "shared start", shots), "seed": trial.seed, **figures(logits)}
+        {"group": group(trial.title, "shared start", shots), "seed": trial.seed, **figures(logits)}
         for shots, logits in zip(SHOTS, outcome.last, strict=True)
     ]
 
@@ -86,7 +95,7 @@ def _method(trial: Trial, head: str, mix: str, bench: Bench) -> list[Row]:
     outcome = _trained(trial, learner, stage, mix, bench)
     return [
         {
-            "group": group(trial.dataset, f"{head}, {mix}", shots),
+            "group": group(trial.title, f"{head}, {mix}", shots),
             "seed": trial.seed,
             **figures(averaged),
             "last_epoch_accuracy": figures(last)["accuracy"],

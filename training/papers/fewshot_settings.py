@@ -35,9 +35,11 @@ class Setting:
     start: Stage | None = None
     """A plain ProtoNet that all methods go on from. Without it, each begins with the same random weights."""
     stage: Stage = Stage()
+    scarce_images: int | None = None
+    """For a further trial, in which the network overfits: of each training class, from each of CIFAR-100's splits."""
     judged_on: Part = "test"
     judged_images: int | None = None
-    """The most of each judged class, from each of CIFAR-100's two splits."""
+    """The most of each judged class, from each of those splits."""
     test_episodes: int = 1_000
     test_queries: int = 15
     known_images: int = 7
@@ -62,6 +64,7 @@ SETTINGS: dict[Size, Setting] = {
         dropout=0,
         start=replace(_START, epochs=1, steps=800, ways=28),
         stage=replace(_AFTER_START, steps=100, episodes=2),
+        scarce_images=10,
         judged_images=100,
         test_episodes=200,
     ),

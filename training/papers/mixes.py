@@ -33,21 +33,44 @@ class Setting:
     judged: int = 3_000
     changes: dict[str, object] = field(default_factory=dict)
     """To the recipe `classaug-oe`."""
+    unshortened: tuple[float, ...] = ()
+    """The ratios that also train without those changes, on one set and with one seed."""
 
 
 SETTINGS: dict[Size, Setting] = {
     "toy": Setting(("animals",), (0, 1), changes={"train.epochs": 1, "train.min_steps": 0}),
-    "cpu": Setting(("animals",), judged=2_000, changes={"train.epochs": 3, "train.min_steps": 0}),
+    "cpu": Setting(
+        ("animals",),
+        judged=2_000,
+        changes={"train.epochs": 3, "train.min_steps": 0},
+        unshortened=(0, 0.25),
+    ),
     "gpu": Setting(),
     "paper": Setting(),
 }
 
 
+@dataclass(frozen=True)
+class Case:
+    dataset: str
+    ratio: float
+    seed: int
+    shortened: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.dataset}-{self.ratio}-{self.seed}{'' if self.shortened else '-unshortened'}"
+
+    @property
+    def group(self) -> str:
+        return f"{self.dataset}, {self.ratio:g} mixes an image{'' if self.shortened else ', unshortened'}"
+
+
 def runs(size: Size, seeds: int) -> list[Run]:
-    return [
-        Run(f"{name}-{ratio}-{seed}", partial(_run, size, name, ratio, seed))
-        for seed, name, ratio in product(range(seeds), SETTINGS[size].sets, SETTINGS[size].ratios)
-    ]
+    setting = SETTINGS[size]
+    cases = [Case(name, ratio, seed) for seed, name, ratio in product(range(seeds), setting.sets, setting.ratios)]
+    cases += [Case(setting.sets[0], ratio, seed=0, shortened=False) for ratio in setting.unshortened]
+    return [Run(case.name, partial(_run, size, case)) for case in cases]
 
 
 def _opened(bench: Bench, name: str, side: int) -> Labelled:
@@ -66,11 +89,12 @@ def _three_parts(everything: Labelled, judged: int, seed: int) -> list[Labelled]
     return [everything.take(rows) for rows in np.split(order, np.cumsum([train, vouching, judged]))[:3]]
 
 
-def _run(size: Size, name: str, ratio: float, seed: int, bench: Bench) -> list[Row]:
-    mixing = {"mixing.ratio": ratio} if ratio else {"mixing.method": "none"}
-    setting = SETTINGS[size]
-    recipe = load_recipe("classaug-oe", {**trunk_settings(size, bench, cpu_side=56), **mixing, **setting.changes})
-    parts = _three_parts(_opened(bench, name, recipe.image.preprocess().height), setting.judged, seed)
+def _run(size: Size, case: Case, bench: Bench) -> list[Row]:
+    setting, seed = SETTINGS[size], case.seed
+    mixing = {"mixing.ratio": case.ratio} if case.ratio else {"mixing.method": "none"}
+    schedule = setting.changes if case.shortened else {}
+    recipe = load_recipe("classaug-oe", {**trunk_settings(size, bench, cpu_side=56), **mixing, **schedule})
+    parts = _three_parts(_opened(bench, case.dataset, recipe.image.preprocess().height), setting.judged, seed)
     train, vouching, judged = parts
     network = new_network(recipe, train.classes, seed, bench.device)
     train_stages(network.heads, feed_of(network, recipe, train, vouching), recipe, seed, bench.folder)
@@ -79,7 +103,7 @@ def _run(size: Size, name: str, ratio: float, seed: int, bench: Bench) -> list[R
         "trained": _trained_logits(network, new, bench),
         "kernel": _kernel_head(seen, train, vouching).apply(new.features).logits,
     }
-    row = {"group": f"{name}, {ratio:g} mixes an image", "seed": seed}
+    row = {"group": case.group, "seed": seed}
     for head, logits in heads.items():
         row |= {f"{head}.{key}": value for key, value in figures.misclassification(logits, judged.labels).items()}
     return [row]
