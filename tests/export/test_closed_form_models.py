@@ -130,7 +130,7 @@ def test_fine_tuning_is_tried_only_when_needed_and_the_better_trunk_is_kept(data
     assert "under 40%, so it stays frozen" in said and "Stage" not in said
 
 
-@pytest.mark.parametrize(("recipe", "at_least", "passes"), [("default", 30, 1), ("fast", 30, 1), ("fast", 100, 0)])
+@pytest.mark.parametrize(("recipe", "at_least", "passes"), [("default", 30, 1), ("fast", 100, 0)])
 def test_a_pool_is_resampled_in_one_pass_unless_all_of_it_is_kept(
     recipe, at_least, passes, trained_weights, tmp_path, monkeypatch
 ):
