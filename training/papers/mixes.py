@@ -38,11 +38,11 @@ class Setting:
 
 
 SETTINGS: dict[Size, Setting] = {
-    "toy": Setting(("animals",), (0, 1), changes={"train.epochs": 1, "train.min_steps": 0}),
+    "toy": Setting(("animals",), (0, 1), changes={"train.epochs": 1}),
     "cpu": Setting(
         ("animals",),
         judged=2_000,
-        changes={"train.epochs": 3, "train.min_steps": 0},
+        changes={"train.epochs": 3},
         unshortened=(0, 0.25),
     ),
     "gpu": Setting(),
